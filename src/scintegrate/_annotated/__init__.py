@@ -1,0 +1,1 @@
+"""AnnData and MuData to arrays and back. Every key name and stored format is defined here."""

@@ -1,0 +1,1 @@
+"""The mathematics of integrative NMF: arrays in, frozen dataclasses out."""

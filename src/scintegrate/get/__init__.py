@@ -1,0 +1,1 @@
+"""Stored results as objects and tables."""
