@@ -1,0 +1,69 @@
+"""LIGER2's centroid alignment: each factor is a soft cluster, whose centroid in every batch moves to a common one."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .._numerics.groups import group_chunks
+from .._numerics.threads import Pool
+
+
+@dataclass(frozen=True)
+class CentroidAlignment:
+    """The embedding of a cell of batch `b` is `(h - mean) / deviation - memberships(h) @ shifts[b]`."""
+
+    mean: NDArray[np.float32]
+    deviation: NDArray[np.float32]
+    centroids: NDArray[np.float32]
+    shifts: NDArray[np.float32]
+    ridge: float
+
+
+def memberships(H: NDArray[np.float32]) -> NDArray[np.float32]:
+    """Return the rows scaled to sum to one. A zero row stays zero."""
+    totals = H @ np.ones((H.shape[1], 1), H.dtype)
+    return H / np.where(totals > 0, totals, 1)
+
+
+def align_centroids(
+    H: NDArray[np.float32], batches: NDArray[np.int32], n_batches: int, ridge: float, pool: Pool
+) -> tuple[NDArray[np.float32], CentroidAlignment]:
+    """Return the aligned embedding, and the statistics that define it.
+
+    For each factor, the standardised H is regressed on an intercept and the batch indicators, weighted by membership
+    and with a ridge on the indicators. The closed form needs only each batch's weight and weighted sum.
+    """
+    chunks = group_chunks(batches)
+    k = H.shape[1]
+
+    def measure(chunk: tuple[int, NDArray]) -> tuple[NDArray, ...]:
+        part = H[chunk[1]]
+        weights, part, ones = memberships(part).astype(float), part.astype(float), np.ones(len(part))
+        return ones @ weights, weights.T @ part, ones @ part, np.einsum("ij,ij->j", part, part)
+
+    weight, weighted_sum = np.zeros((n_batches, k, 1)), np.zeros((n_batches, k, k))
+    total, squares = np.zeros(k), np.zeros(k)
+    for (batch, _), parts in zip(chunks, pool.map(measure, chunks), strict=True):
+        for accumulator, part in zip((weight[batch, :, 0], weighted_sum[batch], total, squares), parts, strict=True):
+            accumulator += part
+
+    mean = total / len(H)
+    variance = (squares - len(H) * mean**2) / max(len(H) - 1, 1)
+    # A constant factor varies by rounding alone, which must not be blown up.
+    deviation = np.sqrt(np.where(variance > 1e-10 * mean**2, variance, np.inf))
+    weighted_sum = (weighted_sum - weight * mean) / deviation
+    say = ridge / (weight + ridge)
+    centroids = (say * weighted_sum).sum(axis=0) / np.maximum((say * weight).sum(axis=0), 1e-300)
+    shifts = (weighted_sum - weight * centroids) / (weight + ridge)
+    alignment = CentroidAlignment(*(array.astype(np.float32) for array in (mean, deviation, centroids, shifts)), ridge)
+
+    embedding = np.empty_like(H)
+
+    def move(chunk: tuple[int, NDArray]) -> None:
+        batch, rows = chunk
+        part = H[rows]
+        embedding[rows] = (part - alignment.mean) / alignment.deviation - memberships(part) @ alignment.shifts[batch]
+
+    pool.each(move, chunks)
+    return embedding, alignment

@@ -1,0 +1,87 @@
+"""Products of sparse rows with narrow dense tables, where a fit spends most of its time.
+
+A table's rows are padded to `padded_width`, and handled in panels of 24, 32 or 40 columns that fit in registers. Every
+width is a sum of those, so one compilation serves every number of factors.
+"""
+
+from collections.abc import Callable
+
+import numba
+import numpy as np
+from numpy.typing import NDArray
+
+from .._numerics.jit import kernel
+from .simd import REGISTER, load, multiply_add, store, zeros
+
+Table = NDArray[np.float32]
+_ONE = np.uint64(1)  # unsigned positions spare numba's test for negative indices
+
+
+def padded_width(columns: int) -> int:
+    """Return the width of a table that holds this many columns."""
+    return max(24, -(-columns // REGISTER) * REGISTER)
+
+
+def padded(array: NDArray) -> Table:
+    """Return a copy whose last axis is padded with zeros."""
+    table = np.zeros((*array.shape[:-1], padded_width(array.shape[-1])), np.float32)
+    table[..., : array.shape[-1]] = array
+    return table
+
+
+def _panel_kernel(width: int) -> Callable[..., None]:
+    @numba.njit(nogil=True)
+    def panel(
+        indptr: NDArray, genes: NDArray, values: NDArray, by_gene: Table, by_cell: Table, first: int, to_cells: bool
+    ) -> None:
+        stride = by_gene.shape[1]
+        for cell in range(len(indptr) - 1):
+            position, stop = np.uint64(indptr[cell]), np.uint64(indptr[cell + 1])
+            if to_cells:
+                # Two sums hide the latency of the multiply-add.
+                even, odd = zeros(width), zeros(width)
+                while position + _ONE < stop:
+                    even = multiply_add(values[position], load(by_gene, genes[position] * stride + first, width), even)
+                    position += _ONE
+                    odd = multiply_add(values[position], load(by_gene, genes[position] * stride + first, width), odd)
+                    position += _ONE
+                if position < stop:
+                    even = multiply_add(values[position], load(by_gene, genes[position] * stride + first, width), even)
+                store(by_cell, cell * stride + first, multiply_add(1, even, odd))
+            else:
+                weights = load(by_cell, cell * stride + first, width)
+                while position < stop:
+                    offset = genes[position] * stride + first
+                    store(by_gene, offset, multiply_add(values[position], weights, load(by_gene, offset, width)))
+                    position += _ONE
+
+    return panel
+
+
+_panel24, _panel32, _panel40 = map(_panel_kernel, (24, 32, 40))
+
+
+@kernel
+def _multiply(indptr: NDArray, genes: NDArray, values: NDArray, by_gene: Table, by_cell: Table, to_cells: bool) -> None:
+    left = by_gene.shape[1]
+    while left:
+        first = by_gene.shape[1] - left
+        if left in (24, 48):
+            _panel24(indptr, genes, values, by_gene, by_cell, first, to_cells)
+            left -= 24
+        elif left == 40:
+            _panel40(indptr, genes, values, by_gene, by_cell, first, to_cells)
+            left -= 40
+        else:
+            _panel32(indptr, genes, values, by_gene, by_cell, first, to_cells)
+            left -= 32
+
+
+def gather(rows: tuple[NDArray, NDArray, NDArray], by_gene: Table, out: Table) -> None:
+    """Set `out` to `rows @ by_gene`, for CSR rows as (indptr, genes, values)."""
+    _multiply(*rows, by_gene, out, True)
+
+
+def scatter(rows: tuple[NDArray, NDArray, NDArray], by_cell: Table, out: Table) -> None:
+    """Add `rows.T @ by_cell` to `out`, for CSR rows as (indptr, genes, values)."""
+    _multiply(*rows, out, by_cell, False)

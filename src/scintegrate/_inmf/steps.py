@@ -1,0 +1,100 @@
+"""The two halves of an iteration: a pass over the cells for H, and an update of W and V from its sums."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .._numerics.threads import Pool
+from .nnls import solve_rows
+from .problem import Block, Cells, Factors, Problem, Sums, explained
+from .products import Table, gather, scatter
+from .simd import aligned_zeros
+
+_MAX_SWEEPS = 200
+_GENE_TOL = 1e-4
+_BATCHES_AT_ONCE = 4
+
+
+def _solve(gram: Table, cross: Table, x: Table, n_comps: int, tol: float) -> None:
+    solve_rows(np.ascontiguousarray(gram[:n_comps, :n_comps], np.float32), cross, x, _MAX_SWEEPS, tol)
+
+
+def project(parts: list, table: Table, gain: NDArray[np.float32], n_cells: int) -> Table:
+    """Return `E @ table` for a loaded block."""
+    scaled, out = aligned_zeros(*table.shape), np.empty((n_cells, table.shape[1]), np.float32)
+    np.multiply(table, gain[:, None], out=scaled)
+    for place, rows in parts:
+        gather(rows, scaled, out[place])
+    return out
+
+
+@dataclass(frozen=True)
+class _BlockPass:
+    """Solves one block's H from its last value, and returns the block's share of the sums."""
+
+    problem: Problem
+    factors: Factors
+    tol: float
+    cold: bool
+
+    def __call__(self, block: Block) -> tuple[int, Table, Table, float]:
+        loadings, gram = self.problem.loadings(self.factors, block.batch)
+        gain, parts = self.problem.gain[block.batch], list(block.load())
+        cross = project(parts, loadings, gain, block.n_cells)
+        if block.usage is None or self.cold:
+            block.usage = np.zeros_like(cross)
+        usage = block.usage
+        _solve(gram, cross, usage, self.problem.n_comps, self.tol)
+
+        A, B = usage.T @ usage, aligned_zeros(*loadings.shape)
+        for place, rows in parts:
+            scatter(rows, usage[place], B)
+        B *= gain[:, None]
+        return block.batch, A, B, explained(loadings, gram, A, B)
+
+
+def solve_cells(cells: Cells, problem: Problem, factors: Factors, tol: float, *, cold: bool) -> tuple[Sums, float]:
+    """Make one pass, and return the sums and what they explain. A `cold` pass forgets the H of an earlier fit."""
+    n_batches, _, width = factors.V.shape
+    sums, total = Sums(np.zeros((n_batches, width, width), np.float32), np.zeros_like(factors.V)), 0.0
+    for batch, A, B, part in cells.map(_BlockPass(problem, factors, tol, cold)):
+        sums.A[batch] += A
+        sums.B[batch] += B
+        total += part
+    return sums, total
+
+
+def _batch_groups(n_batches: int) -> list[slice]:
+    return [slice(start, start + _BATCHES_AT_ONCE) for start in range(0, n_batches, _BATCHES_AT_ONCE)]
+
+
+def solve_shared(problem: Problem, factors: Factors, sums: Sums, pool: Pool) -> Table:
+    """Return the W that is best for these sums and this V. Each gene is fitted over the batches that measured it."""
+
+    def unexplained(group: slice) -> Table:
+        return (sums.B[group] - factors.V[group] @ sums.A[group]).sum(axis=0)
+
+    cross = sum(pool.map(unexplained, _batch_groups(len(sums.A))), np.zeros_like(factors.W))
+    W = np.zeros_like(factors.W)
+    for batches, genes in problem.patterns:
+        part = factors.W[genes]
+        _solve(sums.A[batches].sum(axis=0, dtype=float), cross[genes], part, problem.n_comps, _GENE_TOL)
+        W[genes] = part
+    return W
+
+
+def solve_specific(problem: Problem, factors: Factors, sums: Sums, pool: Pool) -> Table:
+    """Return the V that is best for these sums and this W."""
+    V = np.empty_like(factors.V)
+
+    def update(group: slice) -> None:
+        cross = factors.W @ sums.A[group]
+        np.subtract(sums.B[group], cross, out=cross)
+        cross[~problem.measured[group]] = 0
+        V[group] = factors.V[group]
+        for A, lam, right_side, specific in zip(sums.A[group], problem.lam[group], cross, V[group], strict=True):
+            _solve((1 + lam) * A, right_side, specific, problem.n_comps, _GENE_TOL)
+
+    pool.each(update, _batch_groups(len(V)))
+    return V
