@@ -1,0 +1,60 @@
+"""The decoded cells of a fit, as blocks of one batch each, and running a function on every block."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .._numerics.threads import Pool
+from .rows import Rows
+from .spans import Piece
+
+Result = TypeVar("Result")
+_BLOCK_CELLS = 3072
+
+
+@dataclass
+class Block:
+    """Cells of one batch, and their usage of the factors."""
+
+    batch: int
+    pieces: list[Piece] = field(default_factory=list)
+    n_cells: int = 0
+    usage: NDArray[np.float32] | None = None
+
+    @property
+    def cells(self) -> NDArray[np.int64]:
+        """The cells' rows in the input."""
+        return np.concatenate([piece.cells for piece in self.pieces])
+
+    def load(self) -> list[tuple[slice, Rows]]:
+        """Return each piece's place in the block, and its rows."""
+        done = 0
+        return [(slice(done, done := done + len(piece.cells)), piece.rows()) for piece in self.pieces]
+
+
+def group_pieces(pieces: Iterable[Piece]) -> list[Block]:
+    """Join small pieces, so that the dense work that each block needs is spread over enough cells."""
+    groups: dict[int, list[Block]] = defaultdict(list)
+    for piece in pieces:
+        blocks = groups[piece.batch]
+        if not blocks or blocks[-1].n_cells >= _BLOCK_CELLS:
+            blocks.append(Block(piece.batch))
+        blocks[-1].pieces.append(piece)
+        blocks[-1].n_cells += len(piece.cells)
+    return [block for key in sorted(groups) for block in groups[key]]
+
+
+class LocalCells:
+    """Blocks in this process, served by its threads."""
+
+    def __init__(self, pieces: Iterable[Piece], pool: Pool) -> None:
+        self.blocks = group_pieces(pieces)
+        self._pool = pool
+
+    def map(self, function: Callable[[Block], Result]) -> Iterator[Result]:
+        """Yield the function's result for every block, in a fixed order."""
+        return self._pool.map(function, self.blocks)

@@ -1,0 +1,71 @@
+"""Sharing a memory limit between a fit's arrays, its threads' buffers and the block cache."""
+
+import re
+from dataclasses import dataclass
+from numbers import Real
+
+import numpy as np
+import psutil
+from numpy.typing import NDArray
+
+from .._inmf.products import padded_width
+from .._numerics.threads import thread_count
+from .spans import plan_spans
+
+_MIB = 1 << 20
+_BACKED_CACHE = 128 * _MIB
+_UNITS = {
+    f"{prefix}{tail}": base**power
+    for power, prefix in enumerate("KMGT", 1)
+    for tail, base in [("B", 1000), ("IB", 1024)]
+}
+
+
+@dataclass(frozen=True)
+class Demand:
+    """Bytes that a call needs whatever its threads, and for each thread."""
+
+    fixed: int
+    per_thread: int
+
+
+def estimate_demand(batches: NDArray[np.int32], n_columns: int, n_genes: int, n_comps: int, sample_size: int) -> Demand:
+    """Bound the memory of a fit from the shape of its input, reckoning on up to 400 selected genes in a cell."""
+    n_cells, n_batches, width = len(batches), int(batches.max()) + 1, padded_width(n_comps)
+    spans = plan_spans(batches)
+    cell_bytes = 6 * min(n_genes, 400)
+    per_cell = 3 * 4 * width + 32  # the blocks' H, the result's H and embedding, and row numbers
+    per_batch = max(5 * 4 * n_genes * width, 16 * n_columns)  # two V, B and their stored copies; or the genes' moments
+    sample = min(sample_size, n_cells) * (2 * cell_bytes + 8 * width)
+    mixed = max(len(np.unique(span.batches)) for span in spans)
+    longest = max(len(span.batches) for span in spans)
+    span = max(2 * longest * cell_bytes, 2 * 16 * n_columns * mixed) + 32 * _MIB
+    return Demand(n_cells * per_cell + n_batches * per_batch + sample, span + 8 * 4 * n_genes * width)
+
+
+def share_memory(demand: Demand, limit: int | str | None, n_jobs: int | None, *, lazy: bool) -> tuple[int, int]:
+    """Return the threads and the bytes of cache that fit. A call that cannot fit is refused before it starts."""
+    room = psutil.virtual_memory().total if limit is None else _parse_bytes(limit)
+    needed = demand.fixed + demand.per_thread
+    if needed > room:
+        what = "this machine has" if limit is None else "memory_limit allows"
+        raise MemoryError(
+            f"This needs about {needed / 2**30:.2f} GiB, but {what} {room / 2**30:.2f} GiB. Memory grows with "
+            "batches x genes x n_comps and with cells x n_comps: lower one of those, or allow more memory."
+        )
+    threads = min(thread_count(n_jobs), (room - demand.fixed) // demand.per_thread)
+    spare = room - demand.fixed - threads * demand.per_thread
+    if limit is None:
+        spare = min(spare, _BACKED_CACHE if lazy else psutil.virtual_memory().available // 2)
+    return threads, spare
+
+
+def _parse_bytes(limit: int | str) -> int:
+    if isinstance(limit, Real):
+        return int(limit)
+    match = re.fullmatch(r"(\d+(?:\.\d+)?) ?([KMGT]I?B)", str(limit).strip().upper())
+    if match is None:
+        raise ValueError(
+            f"memory_limit must be a number of bytes, or text such as '2GB' or '512MiB', but is {limit!r}."
+        )
+    return int(float(match[1]) * _UNITS[match[2]])

@@ -1,0 +1,178 @@
+"""Every kind of matrix as a source of checked rows, read a few megabytes at a time."""
+
+from collections.abc import Iterator
+from functools import singledispatch
+from itertools import pairwise
+from typing import Any, Protocol
+
+import h5py
+import numpy as np
+import scipy.sparse as sp
+import zarr
+from anndata.abc import CSCDataset, CSRDataset
+from numpy.typing import NDArray
+
+from .._numerics.threads import Pool
+from .deflate import parallel_readable
+from .rows import Rows, check_indices, check_indptr, checked_rows, sparse_from_dense
+from .store import Loader, Store
+
+CHUNK_VALUES = 1 << 20
+_LARGEST_READ = 1 << 24
+_BAND_ROWS = 4096
+
+
+class Source(Protocol):
+    """A cells x genes matrix. Several threads may read it at once."""
+
+    shape: tuple[int, int]
+
+    def read(self, start: int, stop: int) -> Iterator[Rows]:
+        """Yield these rows in order, in chunks of any size."""
+
+
+def is_dask(matrix: Any) -> bool:
+    """Tell a dask array without importing dask."""
+    return hasattr(matrix, "__dask_graph__")
+
+
+def is_lazy(matrix: Any) -> bool:
+    """Tell whether the values are somewhere other than in memory."""
+    return isinstance(matrix, CSRDataset | CSCDataset | h5py.Dataset | zarr.Array) or is_dask(matrix)
+
+
+def is_by_column(matrix: Any) -> bool:
+    """Tell whether the matrix is CSC, so that its rows must be regrouped before they can be read."""
+    return getattr(matrix, "format", None) == "csc"
+
+
+def overlaps(tops: NDArray, start: int, stop: int) -> Iterator[tuple[int, int, int]]:
+    """Yield each band that these rows touch, with the range inside it. Band `i` is `tops[i]:tops[i + 1]`."""
+    for band in range(np.searchsorted(tops, start, side="right") - 1, np.searchsorted(tops, stop)):
+        first, end = max(start, tops[band]), min(stop, tops[band + 1])
+        if first < end:
+            yield band, int(first - tops[band]), int(end - tops[band])
+
+
+@singledispatch
+def open_source(matrix: Any, store: Store, pool: Pool) -> Source:
+    """Return the rows of a matrix. One that is stored by column is first regrouped, into `store`."""
+    if np.dtype(matrix.dtype).kind not in "biuf":
+        raise TypeError(f"The matrix must hold real numbers, but its type is {matrix.dtype}.")
+    if is_dask(matrix):
+        return _DaskSource(matrix)
+    if is_by_column(matrix):
+        return _ColumnSource(_Compressed(matrix), store, pool)
+    return row_source(matrix)
+
+
+def row_source(matrix: Any) -> Source:
+    """Return the rows of a dense or CSR matrix."""
+    return _RowSource(_Compressed(matrix)) if hasattr(matrix, "format") else _DenseSource(matrix)
+
+
+def _read_size(array: Any) -> int:
+    """Return the lines to read at once: enough that few of the storage's own chunks are decoded twice."""
+    line = max(1, int(np.prod(array.shape[1:])))
+    stored = (getattr(array, "chunks", None) or (1,))[0]
+    return max(1, min(max(CHUNK_VALUES // line, 2 * stored), _LARGEST_READ // line))
+
+
+class _Compressed:
+    """The three arrays of a CSR or CSC matrix, in memory or on disk."""
+
+    def __init__(self, matrix: Any) -> None:
+        self.shape = matrix.shape
+        names = ("indptr", "indices", "data")
+        arrays = [getattr(matrix, name) if sp.issparse(matrix) else matrix.group[name] for name in names]
+        self.indptr = np.asarray(arrays[0][:], np.int64)
+        self.indices, self.data = map(parallel_readable, arrays[1:])
+        n_lines = self.shape[is_by_column(matrix)]
+        check_indptr(self.indptr, n_lines, min(self.indices.shape[0], self.data.shape[0]))
+        self._size = _read_size(self.data)
+
+    def ranges(self, start: int, stop: int) -> Iterator[tuple[int, int]]:
+        """Split lines into ranges of about one read."""
+        while start < stop:
+            end = int(np.searchsorted(self.indptr, self.indptr[start] + self._size, side="right")) - 1
+            end = min(max(end, start + 1), stop)
+            yield start, end
+            start = end
+
+    def arrays(self, start: int, stop: int) -> tuple[NDArray, NDArray, NDArray]:
+        """Load a range of lines."""
+        indptr = self.indptr[start : stop + 1]
+        stored = slice(int(indptr[0]), int(indptr[-1]))
+        return indptr, self.indices[stored], self.data[stored]
+
+
+class _RowSource:
+    def __init__(self, matrix: _Compressed) -> None:
+        self._matrix = matrix
+        self.shape = matrix.shape
+
+    def read(self, start: int, stop: int) -> Iterator[Rows]:
+        for first, end in self._matrix.ranges(start, stop):
+            yield checked_rows(*self._matrix.arrays(first, end), self.shape[1], first)
+
+
+class _DenseSource:
+    def __init__(self, matrix: Any) -> None:
+        self._matrix = parallel_readable(matrix)
+        self.shape = matrix.shape
+
+    def read(self, start: int, stop: int) -> Iterator[Rows]:
+        step, part = _read_size(self._matrix), max(1, CHUNK_VALUES // max(1, self.shape[1]))
+        for first, end in pairwise([start, *range(start - start % step + step, stop, step), stop]):
+            dense = self._matrix[first:end]
+            for offset in range(0, end - first, part):
+                yield checked_rows(*sparse_from_dense(dense[offset : offset + part]), self.shape[1], first + offset)
+
+
+class _ColumnSource:
+    """A CSC matrix, read once and cut into bands of rows, each small enough to transpose in memory."""
+
+    def __init__(self, matrix: _Compressed, store: Store, pool: Pool) -> None:
+        self.shape = matrix.shape
+        n_bands = -(-self.shape[0] // _BAND_ROWS)
+
+        def cut(columns: tuple[int, int]) -> list[Loader]:
+            indptr, cells, values = matrix.arrays(*columns)
+            check_indices(cells, self.shape[0])
+            genes = np.repeat(np.arange(*columns, dtype=np.int32), np.diff(indptr))
+            band = (cells // _BAND_ROWS).astype(np.min_scalar_type(n_bands))
+            order = np.argsort(band, kind="stable")
+            with np.errstate(over="ignore"):
+                entries = (cells % _BAND_ROWS).astype(np.uint16)[order], genes[order], values.astype(np.float32)[order]
+            bounds = np.searchsorted(band[order], np.arange(n_bands + 1))
+            return [store.put(*(array[low:high] for array in entries)) for low, high in pairwise(bounds)]
+
+        self._bands = list(zip(*pool.map(cut, matrix.ranges(0, self.shape[1])), strict=True))
+
+    def read(self, start: int, stop: int) -> Iterator[Rows]:
+        for index, first, end in overlaps(np.arange(len(self._bands) + 1) * _BAND_ROWS, start, stop):
+            parts = zip(*(load() for load in self._bands[index]), strict=True)
+            cells, genes, values = map(np.concatenate, parts)
+            band = sp.coo_matrix((values, (cells, genes)), shape=(_BAND_ROWS, self.shape[1])).tocsr()
+            indptr = band.indptr[first : end + 1]
+            stored = slice(indptr[0], indptr[-1])
+            row = index * _BAND_ROWS + first
+            yield checked_rows(indptr, band.indices[stored], band.data[stored], self.shape[1], row)
+
+
+class _DaskSource:
+    def __init__(self, matrix: Any) -> None:
+        self._matrix = matrix
+        self.shape = matrix.shape
+        self._tops = np.cumsum([0, *matrix.chunks[0]])
+
+    def read(self, start: int, stop: int) -> Iterator[Rows]:
+        for band, first, end in overlaps(self._tops, start, stop):
+            tiles = self._matrix.blocks[band].to_delayed().ravel()
+            parts = [tile.compute(scheduler="synchronous") for tile in tiles]
+            if any(map(sp.issparse, parts)):
+                parts = [part.astype(np.float32, copy=False) for part in parts]
+                block = sp.hstack([sp.csr_matrix(part) for part in parts], format="csr")
+            else:
+                block = np.hstack(parts)
+            yield from row_source(block).read(first, end)

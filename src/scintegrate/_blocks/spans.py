@@ -1,0 +1,139 @@
+"""The jobs that read the input. Each takes one span of rows, so it can run on any thread or worker, or run again."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .._inmf.genes import Moments
+from .._numerics.jit import kernel
+from .rows import Rows, read_only
+from .sources import Source
+from .store import Loader, Store
+from .transform import Transform, add_moments
+
+_SHORTEST_SPAN, _LONGEST_SPAN, _CELLS_OF_A_BATCH = 4096, 65536, 256
+
+
+@dataclass(frozen=True)
+class Span:
+    """Consecutive rows, with each one's batch."""
+
+    start: int
+    batches: NDArray[np.int32]
+
+
+@dataclass(frozen=True)
+class Piece:
+    """A span's cells of one batch, transformed and with only the selected genes."""
+
+    batch: int
+    cells: NDArray[np.int64]
+    indptr: NDArray[np.int64]
+    load: Loader
+
+    def rows(self) -> Rows:
+        """Load the cells."""
+        return Rows(self.indptr, *self.load())
+
+
+def plan_spans(batches: NDArray[np.int32]) -> list[Span]:
+    """Cut the rows into spans, longer where batches interleave so that pieces stay large.
+
+    The cuts depend on the batches alone. Sums therefore run in one order, whatever the storage and threads.
+    """
+    spans, start = [], 0
+    while start < len(batches):
+        size = _SHORTEST_SPAN
+        while size < min(_LONGEST_SPAN, _CELLS_OF_A_BATCH * len(np.unique(batches[start : start + size]))):
+            size *= 2
+        spans.append(Span(start, batches[start : start + size]))
+        start += size
+    return spans
+
+
+@dataclass(frozen=True)
+class SpanMoments:
+    """The moments of the batches that occur in one span."""
+
+    batches: NDArray[np.int32]
+    sums_and_squares: NDArray[np.float64]
+    inverse_totals: NDArray[np.float64]
+
+
+def total_moments(parts: Iterable[SpanMoments], n_cells: NDArray[np.int64], n_genes: int) -> Moments:
+    """Add up the spans' moments."""
+    both, inverse_totals = np.zeros((len(n_cells), n_genes, 2)), np.zeros(len(n_cells))
+    for part in parts:
+        for batch, sums in zip(part.batches, part.sums_and_squares, strict=True):
+            both[batch] += sums
+        inverse_totals[part.batches] += part.inverse_totals
+    return Moments(n_cells, both[..., 0], both[..., 1], inverse_totals)
+
+
+class _Reader:
+    """Yields a span's transformed rows, and gathers their moments on the way."""
+
+    def __init__(self, span: Span, n_genes: int) -> None:
+        self._span = span
+        present, self._slots = np.unique(span.batches, return_inverse=True)
+        self.moments = SpanMoments(present, np.zeros((len(present), n_genes, 2)), np.zeros(len(present)))
+
+    def read(self, source: Source, transform: Transform, columns: NDArray | None) -> Iterator[Rows]:
+        span, done = self._span, 0
+        totals = np.empty(len(span.batches))
+        for chunk in source.read(span.start, span.start + len(span.batches)):
+            cells = slice(done, done := done + chunk.n_cells)
+            rows, totals[cells] = transform.apply(chunk, span.batches[cells], columns)
+            add_moments(*rows, self._slots[cells], self.moments.sums_and_squares)
+            yield rows
+        inverse = np.divide(1, totals, out=np.zeros_like(totals), where=totals > 0)
+        self.moments.inverse_totals[:] = np.bincount(self._slots, inverse)
+
+
+def measure_span(source: Source, transform: Transform, span: Span) -> SpanMoments:
+    """Return the moments of every gene."""
+    reader = _Reader(span, source.shape[1])
+    for _ in reader.read(source, transform, None):
+        pass
+    return reader.moments
+
+
+def cache_span(
+    source: Source, transform: Transform, columns: NDArray, n_selected: int, store: Store, span: Span
+) -> tuple[list[Piece], SpanMoments]:
+    """Store the selected genes' values, one piece for each batch, and return their moments."""
+    reader = _Reader(span, n_selected)
+    chunks = list(reader.read(source, transform, columns))
+
+    order = np.argsort(span.batches, kind="stable")
+    lengths = np.concatenate([np.diff(chunk.indptr) for chunk in chunks])
+    indptr = np.concatenate([[0], np.cumsum(lengths[order])])
+    destinations = np.empty(len(order), np.int64)
+    destinations[order] = indptr[:-1]
+    genes, values = np.empty(indptr[-1], columns.dtype), np.empty(indptr[-1], np.float32)
+    while chunks:
+        chunk = chunks.pop()
+        _copy_rows(*chunk, destinations[-chunk.n_cells :], genes, values)
+        destinations = destinations[: -chunk.n_cells]
+
+    pieces = []
+    for low, high in pairwise([0, *(np.flatnonzero(np.diff(span.batches[order])) + 1), len(order)]):
+        stored = slice(indptr[low], indptr[high])
+        load = store.put(genes[stored], values[stored])
+        pointers = read_only(indptr[low : high + 1] - indptr[low])
+        pieces.append(Piece(int(span.batches[order[low]]), span.start + order[low:high], pointers, load))
+    return pieces, reader.moments
+
+
+@kernel
+def _copy_rows(
+    indptr: NDArray, genes: NDArray, values: NDArray, destinations: NDArray, to_genes: NDArray, to_values: NDArray
+) -> None:
+    for cell in range(len(destinations)):
+        origin, destination = np.uint64(indptr[cell]), np.uint64(destinations[cell])
+        for offset in range(np.uint64(indptr[cell + 1] - indptr[cell])):
+            to_genes[destination + offset] = genes[origin + offset]
+            to_values[destination + offset] = values[origin + offset]

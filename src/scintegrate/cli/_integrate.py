@@ -1,0 +1,53 @@
+"""`scintegrate integrate`: from files of counts to one file with an aligned embedding."""
+
+import argparse
+from pathlib import Path
+from typing import Any
+
+_FILE_COLUMN = "dataset"
+
+
+def add_parser(subparsers: Any) -> argparse.ArgumentParser:
+    """Add this subcommand's arguments."""
+    summary = "integrate batches that share genes"
+    parser = subparsers.add_parser("integrate", help=summary, description=f"{summary.capitalize()}, by iNMF.")
+    add = parser.add_argument
+    add("inputs", nargs="+", type=Path, metavar="INPUT", help=".h5ad file, .zarr folder, 10x .h5 file or 10x folder")
+    add("-o", "--output", required=True, type=Path, help=".h5ad or .zarr to write; may be the input, if there is one")
+    add(
+        "-b", "--batch-key", action="append", metavar="COLUMN", help="obs column of batches (default: each file is one)"
+    )
+    add("--layer", help="layer that holds the counts, or 'raw' (default: X)")
+    add("--values", choices=["counts", "normalized", "scaled"], help="what the matrix holds (default: checked counts)")
+    add("--flavor", choices=["balanced", "liger2"], help="liger2 is the published method (default: balanced)")
+    add("-k", "--n-comps", type=int, metavar="K", help="number of factors (default: the flavor's)")
+    add("--lam", type=float, help="penalty on the batch-specific factors (default: 5)")
+    add("--n-top-genes", type=int, metavar="N", help="genes to select (default: those marked highly_variable, or 2000)")
+    add("--max-iter", type=int, metavar="N", help="most passes over the cells (default: 100)")
+    add("-j", "--n-jobs", type=int, metavar="N", help="threads (default: all cores)")
+    add("--memory-limit", metavar="SIZE", help="memory that the fit may take, such as 2GB")
+    add("--scratch-dir", type=Path, metavar="FOLDER", help="folder for scratch data (default: the system's)")
+    add("--seed", type=int, dest="rng", metavar="N", help="random seed (default: 0)")
+    add("--compression", choices=["gzip", "lzf"], help="for an .h5ad output")
+    add("--overwrite", action="store_true", help="replace an existing output that is not the input")
+    return parser
+
+
+def run(options: argparse.Namespace) -> None:
+    """Open, fit and save."""
+    inputs, output = options.inputs, options.output
+    if len(inputs) == 1 and not options.batch_key:
+        raise ValueError("One input needs --batch-key, the obs column that says which batch each cell is from.")
+    if output.exists() and not options.overwrite and output.resolve() not in [path.resolve() for path in inputs]:
+        raise FileExistsError(f"{output} exists. Pass --overwrite to replace it.")
+
+    from .. import io, tl
+    from ..io._write import check_output
+
+    adata = io.open(inputs if len(inputs) > 1 else inputs[0], layer=options.layer, label=_FILE_COLUMN)
+    check_output(adata, output)
+    passed = "values flavor n_comps lam n_top_genes max_iter n_jobs memory_limit scratch_dir rng".split()  # noqa: SIM905
+    settings = {name: value for name in passed if (value := getattr(options, name)) is not None}
+    tl.inmf(adata, options.batch_key or _FILE_COLUMN, **settings)
+    io.write(adata, output, compression=options.compression)
+    print(f"Wrote {adata.n_obs:,} cells to {output}, with the embedding in obsm['X_inmf'].")
