@@ -1,1 +1,5 @@
 """Preprocessing."""
+
+from ._lsi import lsi
+
+__all__ = ["lsi"]

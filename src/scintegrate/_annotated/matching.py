@@ -1,0 +1,176 @@
+"""How a matching is stored in a MuData, and how it is read back after the cells were subset or reordered."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from anndata import AnnData
+from mudata import MuData
+from scipy import sparse
+
+from .._numerics.voting import indicator
+from .._synmatch.matching import Matching
+from .checks import listed
+from .modalities import check_mudata, in_memory, modality_pair
+
+DEFAULT_KEY = "synmatch"
+_FORMAT = "synmatch"
+_VERSION = 1
+_SIDES = ("first", "second")
+
+
+def partner_key(key: str) -> str:
+    """Return the obs column of partners' names."""
+    return f"{key}_partner"
+
+
+def confidence_key(key: str) -> str:
+    """Return the obs column of confidences."""
+    return f"{key}_confidence"
+
+
+def coordinates_key(key: str) -> str:
+    """Return the obsm key of the shared coordinates."""
+    return f"X_{key}"
+
+
+def _stored_pairs(mdata: MuData) -> dict[str, tuple[str, ...]]:
+    entries = {key: entry for key, entry in mdata.uns.items() if isinstance(entry, Mapping)}
+    ours = {key: entry for key, entry in entries.items() if str(entry.get("format")) == _FORMAT}
+    return {key: tuple(map(str, entry["modalities"])) for key, entry in ours.items()}
+
+
+def check_takes_results(mdata: MuData) -> None:
+    """Refuse a view, which would pass some results on to its parent and lose others."""
+    if mdata.is_view:
+        raise ValueError("This MuData is a view of another, and cannot take results. Call .copy() on it first.")
+    for name, adata in mdata.mod.items():
+        if adata.is_view and adata.isbacked:
+            raise ValueError(f"Modality {name!r} is a view of a backed AnnData. Load it with .to_memory() first.")
+
+
+def check_key_is_free(mdata: MuData, pair: tuple[str, str], key: str) -> None:
+    """Refuse to replace anything but an earlier matching of the same two modalities."""
+    holder = _stored_pairs(mdata).get(key)
+    if key in mdata.uns and set(holder or ()) != set(pair):
+        held = f"the matching of {listed(holder)}" if holder else "something that is not a matching"
+        raise ValueError(
+            f"mdata.uns[{key!r}] holds {held}. Pass another key_added to keep both, or delete that entry to replace it."
+        )
+
+
+def store_matching(mdata: MuData, pair: tuple[str, str], key: str, result: Matching, params: dict[str, Any]) -> None:
+    """Write a result. Cells are stored by name, since positions would not survive subsetting."""
+    diagnosis = result.diagnosis
+    entry = {
+        "format": _FORMAT,
+        "version": _VERSION,
+        "modalities": np.array(pair, dtype=object),
+        "params": params,
+        "diagnosis": asdict(diagnosis) | {"ambiguous": diagnosis.unlike or diagnosis.contested},
+    }
+    names = [np.array(mdata.mod[name].obs_names, dtype=object) for name in pair]
+    for i, side in enumerate(result.sides):
+        adata = mdata.mod[pair[i]]
+        adata.obsm[coordinates_key(key)] = side.coordinates
+        adata.obs[partner_key(key)] = pd.Categorical.from_codes(side.partners, pd.Index(names[1 - i]))
+        adata.obs[confidence_key(key)] = side.confidence
+        entry[_SIDES[i]] = {
+            "cells": names[i],
+            "edges": sparse.csr_matrix(side.edges),
+            "reliability": side.reliability,
+            "fingerprint": side.coordinates[:, 0].copy(),
+        }
+    mdata.uns[key] = entry
+
+
+@dataclass(frozen=True)
+class StoredSide:
+    """One modality of a stored matching. `rows` is where its present cells were when they were matched."""
+
+    name: str
+    adata: AnnData
+    use_rep: str
+    entry: Mapping[str, Any]
+    rows: np.ndarray
+
+
+@dataclass(frozen=True)
+class StoredMatching:
+    """A stored matching, seen from the modality `own`, for the cells that are present now."""
+
+    key: str
+    own: StoredSide
+    other: StoredSide
+
+    def reversed(self) -> "StoredMatching":
+        """See the matching from the other modality."""
+        return StoredMatching(self.key, self.other, self.own)
+
+    def edges(self) -> sparse.csr_array:
+        """Return the soft matching, own x other. Edges to cells that have gone are dropped."""
+        present = indicator(self.other.rows, len(self.other.entry["cells"]))
+        return sparse.csr_array(sparse.csr_array(self.own.entry["edges"])[self.own.rows] @ present.T)
+
+    def reliability(self) -> np.ndarray:
+        """Return the trust in each own cell's soft matches."""
+        return np.asarray(self.own.entry["reliability"])[self.own.rows]
+
+    def partners(self) -> np.ndarray:
+        """Return the row of each own cell's partner, or -1 where it has none or that cell has gone."""
+        names = pd.Categorical(self.column(partner_key(self.key)))
+        return np.append(self.other.adata.obs_names.get_indexer(names.categories), -1)[names.codes]
+
+    def column(self, column: str) -> Any:
+        """Return one of the obs columns that the matching wrote."""
+        if column not in self.own.adata.obs:
+            raise ValueError(f"mdata[{self.own.name!r}].obs has lost {column!r}. Run si.tl.synmatch again.")
+        return self.own.adata.obs[column]
+
+    def coordinates(self) -> np.ndarray:
+        """Return the own cells' shared coordinates."""
+        return in_memory(self.own.adata.obsm[coordinates_key(self.key)])
+
+
+def load_matching(mdata: MuData, modalities: Sequence[str] | None, key: str | None) -> StoredMatching:
+    """Find the matching with this key or of these modalities, and check that it still describes the cells."""
+    check_mudata(mdata)
+    stored = _stored_pairs(mdata)
+    wanted = None if modalities is None else modality_pair(mdata, modalities)
+    fitting = [name for name, pair in stored.items() if key in (None, name) and set(wanted or pair) == set(pair)]
+    if not fitting:
+        present = "; ".join(f"{name!r} of {listed(pair)}" for name, pair in stored.items()) or "none"
+        asked = (f" under the key {key!r}" if key else "") + (f" of {listed(wanted)}" if wanted else "")
+        raise KeyError(f"There is no matching{asked}. Run si.tl.synmatch first. Stored matchings: {present}.")
+    if len(fitting) > 1 and DEFAULT_KEY not in fitting:
+        raise ValueError(f"Several matchings fit: {listed(fitting)}. Choose one with matching_key.")
+    key = DEFAULT_KEY if DEFAULT_KEY in fitting else fitting[0]
+    entry = mdata.uns[key]
+    if entry["version"] > _VERSION:
+        raise ValueError(f"mdata.uns[{key!r}] was written by a newer scintegrate. Upgrade to read it.")
+    pair = modality_pair(mdata, stored[key])
+    first, second = (
+        StoredSide(name, mdata.mod[name], str(rep), entry[side], _present_rows(mdata.mod[name], name, entry[side], key))
+        for name, side, rep in zip(pair, _SIDES, entry["params"]["use_rep"], strict=True)
+    )
+    matching = StoredMatching(key, first, second)
+    return matching.reversed() if wanted and wanted != pair else matching
+
+
+def _present_rows(adata: AnnData, name: str, entry: Mapping[str, Any], key: str) -> np.ndarray:
+    cells = pd.Index(entry["cells"])
+    rows = np.arange(len(cells)) if cells.equals(adata.obs_names) else cells.get_indexer(adata.obs_names)
+    stale = f"The matching {key!r} is stale: "
+    if (rows < 0).any():
+        new = listed(adata.obs_names[rows < 0], 3)
+        raise ValueError(f"{stale}cells of {name!r} were added or renamed ({new}). Run si.tl.synmatch again.")
+    # Names alone would not show that cells were renumbered, or that a copy of the modality was matched anew.
+    coordinates = adata.obsm.get(coordinates_key(key))
+    if coordinates is None or not np.array_equal(in_memory(coordinates)[:, 0], np.asarray(entry["fingerprint"])[rows]):
+        raise ValueError(
+            f"{stale}the cells of {name!r} were renamed, or its obsm[{coordinates_key(key)!r}] was changed or removed. "
+            "Run si.tl.synmatch again."
+        )
+    return rows

@@ -1,0 +1,206 @@
+"""Reading the modalities of a MuData: their representations, and the hints that link them."""
+
+import logging
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from anndata import AnnData
+from mudata import MuData
+from scipy import sparse
+
+from .._blocks.sources import is_dask
+from .checks import check_key, listed
+
+logger = logging.getLogger("scintegrate")
+
+PerModality = str | Mapping[str, str] | Sequence[str]
+
+FEW_FEATURES = 200
+MAX_FEATURES = 10_000
+MAX_LABELS = 1_000
+LSI_KEY = "X_lsi"
+_USUAL_KEYS = (LSI_KEY, "X_pca")
+
+
+def check_mudata(mdata: Any) -> None:
+    """Refuse what is no MuData."""
+    if not isinstance(mdata, MuData):
+        raise TypeError(
+            f"Expected a MuData object, but got {type(mdata).__name__}. "
+            "Make one with mudata.MuData({'rna': rna, 'atac': atac})."
+        )
+
+
+def modality_pair(mdata: MuData, modalities: Sequence[str] | None) -> tuple[str, str]:
+    """Return the names of two modalities that hold uniquely named cells."""
+    check_mudata(mdata)
+    names = list(mdata.mod) if modalities is None else [modalities] if isinstance(modalities, str) else list(modalities)
+    if len(names) != 2 or names[0] == names[1]:
+        raise ValueError(f"Name two different modalities, out of {listed(mdata.mod)}, but got {listed(names)}.")
+    for name in names:
+        check_key(name, mdata.mod, "the modalities")
+        cells = mdata.mod[name].obs_names
+        if len(cells) == 0:
+            raise ValueError(f"Modality {name!r} has no cells.")
+        if not cells.is_unique:
+            raise ValueError(
+                f"Modality {name!r} has duplicate cell names ({listed(cells[cells.duplicated()].unique(), 3)}), and "
+                f"partners are stored by name. Run mdata[{name!r}].obs_names_make_unique() first."
+            )
+    return str(names[0]), str(names[1])
+
+
+def for_each(argument: str, value: PerModality | None, pair: tuple[str, str], mdata: MuData) -> list[str | None]:
+    """Return an argument's value for each modality, whether it was given once, by name or in order."""
+    if value is None or isinstance(value, str):
+        return [value, value]
+    if isinstance(value, Mapping):
+        for name in value:
+            check_key(name, mdata.mod, f"the modalities, so it cannot be in {argument}")
+        return [value.get(name) for name in pair]
+    if len(value) != 2:
+        raise ValueError(f"{argument} must be one key, or one for each of {listed(pair)}, but is {value!r}.")
+    return list(value)
+
+
+def _for_both(argument: str, value: PerModality, pair: tuple[str, str], mdata: MuData) -> list[str]:
+    keys = [key for key in for_each(argument, value, pair, mdata) if key is not None]
+    if len(keys) != 2:
+        raise ValueError(f"{argument} needs a key for each of {listed(pair)}, but is {value!r}.")
+    return keys
+
+
+def in_memory(matrix: Any) -> Any:
+    """Load a matrix as a numpy array or a scipy matrix."""
+    if is_dask(matrix):
+        return matrix.compute()
+    if isinstance(matrix, pd.DataFrame):
+        return matrix.to_numpy(dtype=float, na_value=np.nan)
+    if sparse.issparse(matrix):
+        return matrix
+    return matrix.to_memory() if hasattr(matrix, "to_memory") else np.asarray(matrix)
+
+
+def representation(adata: AnnData, name: str, key: str | None) -> tuple[str, np.ndarray]:
+    """Return the key that was used, and its finite, dense values. The key "X" is the modality's own matrix."""
+    key = key or _usual_key(adata, name)
+    if key != "X":
+        check_key(key, adata.obsm, f"mdata[{name!r}].obsm")
+    where = f"mdata[{name!r}]." + ("X" if key == "X" else f"obsm[{key!r}]")
+    stored = adata.X if key == "X" else adata.obsm[key]
+    width = 0 if stored is None else int(np.prod(stored.shape[1:]))
+    if not 0 < width <= MAX_FEATURES:
+        raise ValueError(f"{where} has {width} features, and matching takes 1 to {MAX_FEATURES:,}. {_reduce(name)}")
+    try:
+        loaded = in_memory(stored)
+        values = (loaded.toarray() if sparse.issparse(loaded) else loaded).reshape(adata.n_obs, width)
+        values = values if values.dtype == np.float32 else values.astype(np.float64, copy=False)
+    except (TypeError, ValueError) as error:
+        raise TypeError(f"{where} must hold numbers: {error}") from error
+    bad = ~np.isfinite(values).all(axis=1)
+    if bad.any():
+        raise ValueError(
+            f"{where} holds NaN or infinite values in {bad.sum()} cells ({listed(adata.obs_names[bad], 3)}). "
+            "Remove those cells, or fill in their values."
+        )
+    return key, values
+
+
+def _usual_key(adata: AnnData, name: str) -> str:
+    found = [key for key in _USUAL_KEYS if key in adata.obsm]
+    if not found and (adata.X is None or not 0 < adata.n_vars <= FEW_FEATURES):
+        raise ValueError(
+            f"Modality {name!r} has {adata.n_vars} features and neither X_pca nor X_lsi. {_reduce(name)} "
+            f"Or choose from its obsm with use_rep: it has {listed(adata.obsm)}."
+        )
+    key = found[0] if found else "X"
+    logger.info("Using %s of modality %r.", key, name)
+    return key
+
+
+def _reduce(name: str) -> str:
+    return f"Run sc.pp.pca(mdata[{name!r}]) on normalised data, or si.pp.lsi(mdata[{name!r}]) on ATAC counts."
+
+
+def shared_embedding(mdata: MuData, pair: tuple[str, str], keys: PerModality) -> tuple[np.ndarray, np.ndarray]:
+    """Return each modality's rows of an embedding whose columns mean the same in both."""
+    first, second = (
+        representation(mdata.mod[name], name, key)[1]
+        for name, key in zip(pair, _for_both("shared_rep", keys, pair, mdata), strict=True)
+    )
+    if first.shape[1] != second.shape[1]:
+        raise ValueError(
+            f"shared_rep must have the same columns in both modalities, but has {first.shape[1]} in {pair[0]!r} and "
+            f"{second.shape[1]} in {pair[1]!r}."
+        )
+    return first, second
+
+
+def label_codes(
+    mdata: MuData, pair: tuple[str, str], keys: PerModality, argument: str
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return both modalities' labels as codes of one list. Missing and empty labels are -1."""
+    columns = []
+    for name, key in zip(pair, _for_both(argument, keys, pair, mdata), strict=True):
+        check_key(key, mdata.mod[name].obs.columns, f"mdata[{name!r}].obs")
+        columns.append(pd.factorize(np.asarray(mdata.mod[name].obs[key], dtype=object)))
+    # As text, so that the number 1 on one side, which missing values turn into 1.0, meets "1" on the other.
+    texts = [
+        [str(int(label)) if isinstance(label, float) and label.is_integer() else str(label) for label in labels]
+        for _, labels in columns
+    ]
+    known = pd.Index(texts[0] + texts[1]).unique().drop("", errors="ignore")
+    first, second = (
+        np.append(known.get_indexer(text), -1)[codes] for (codes, _), text in zip(columns, texts, strict=True)
+    )
+    return first, second
+
+
+def label_hints(mdata: MuData, pair: tuple[str, str], keys: PerModality) -> tuple[np.ndarray, np.ndarray]:
+    """Return label codes that can link the modalities."""
+    first, second = label_codes(mdata, pair, keys, "label_key")
+    if not np.isin(first[first >= 0], second).any():
+        raise ValueError(
+            f"No label in label_key={keys!r} occurs in both {pair[0]!r} and {pair[1]!r}. Spell the labels alike, and "
+            "leave those of other cells missing."
+        )
+    if max(first.max(), second.max()) >= MAX_LABELS:
+        raise ValueError(f"label_key={keys!r} has over {MAX_LABELS:,} labels. Pass pairs of cells as known_pairs.")
+    return first, second
+
+
+def pair_rows(
+    mdata: MuData, pair: tuple[str, str], known: Iterable[Sequence[str]] | pd.DataFrame, capacity: int
+) -> np.ndarray:
+    """Return the distinct known pairs as rows of the two modalities."""
+    if isinstance(known, pd.DataFrame):
+        known = (known[list(pair)] if set(pair) <= set(known.columns) else known).to_numpy()
+    listing = list(known.items() if isinstance(known, Mapping | pd.Series) else known)
+    if any(isinstance(item, str) or np.shape(item) != (2,) for item in listing):
+        raise ValueError(
+            f"known_pairs must hold pairs of cell names, such as [('cell of {pair[0]}', 'cell of {pair[1]}')]."
+        )
+    names = np.array(listing, dtype=str).reshape(-1, 2)
+    cells = [mdata.mod[name].obs_names for name in pair]
+    rows = np.column_stack([cells[i].get_indexer(names[:, i]) for i in (0, 1)])
+    for i in (0, 1):
+        absent = names[rows[:, i] < 0, i]
+        if len(absent):
+            swapped = f" They are cells of {pair[1 - i]!r}: give each pair in the order {pair}."
+            raise ValueError(
+                f"known_pairs names cells that are not in {pair[i]!r}: {listed(absent, 3)}."
+                + (swapped if (cells[1 - i].get_indexer(absent) >= 0).all() else "")
+            )
+    rows = np.unique(rows, axis=0)
+    smaller = 1 if len(cells[0]) >= len(cells[1]) else 0
+    for i in (0, 1):
+        limit = capacity if i == smaller else 1
+        crowded = np.flatnonzero(np.bincount(rows[:, i]) > limit)
+        if len(crowded):
+            raise ValueError(
+                f"known_pairs gives {listed(cells[i][crowded], 3)} of {pair[i]!r} more than {limit} partner(s). Only "
+                "cells of the smaller modality can have several, up to capacity."
+            )
+    return rows

@@ -1,0 +1,120 @@
+"""Carrying a column, features or a matrix from some cells to others, whatever gave the weights between them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from anndata import AnnData
+from scipy import sparse
+
+from .._numerics.voting import row_shares, vote
+from .checks import check_key, listed
+from .modalities import in_memory
+
+MAX_DENSE_BYTES = 16 * 2**30
+_VALUES_PER_READ = 1 << 24
+
+
+@dataclass(frozen=True)
+class Route:
+    """Weights from every cell of `target` to the cells of `source`, and the trust in each target cell's weights."""
+
+    source: AnnData
+    target: AnnData
+    weights: sparse.csr_array
+    reliability: np.ndarray
+
+
+def carry(route: Route, key: str | Sequence[str], layer: str | None, key_added: str | None) -> None:
+    """Write what `key` names in the source to the target, with a confidence."""
+    source = route.source
+    if layer is not None:
+        check_key(layer, source.layers, "the source's layers")
+    name = key_added or f"{key if isinstance(key, str) else 'features'}_transferred".replace("/", "_")
+    reached = route.weights.sum(axis=1) > 0
+    shares: np.ndarray = reached
+    if isinstance(key, str) and key in source.obs.columns:
+        route.target.obs[name], shares = _column(route.weights, source.obs[key])
+    elif isinstance(key, str) and key in source.var_names:
+        route.target.obs[name] = _means(route.weights, _matrix(source, layer), _features(source, [key]))[:, 0]
+    else:
+        matrix, chosen, columns = _table(source, key, layer)
+        means = _means(route.weights, matrix, chosen)
+        route.target.obsm[name] = means if columns is None else pd.DataFrame(means, route.target.obs_names, columns)
+    route.target.obs[f"{name}_confidence"] = (shares * route.reliability).astype(np.float32)
+
+
+def _column(weights: sparse.csr_array, column: Any) -> tuple[Any, np.ndarray]:
+    """Average a column of floats, and vote on any other. Also returns the share of weight behind each value."""
+    if pd.api.types.is_float_dtype(column.dtype):
+        values = column.to_numpy(dtype=np.float64, na_value=np.nan)
+        shares = row_shares(weights) @ ~np.isnan(values)
+        return (row_shares(weights) @ np.where(np.isnan(values), 0, values)) / np.where(
+            shares > 0, shares, np.nan
+        ), shares.clip(0, 1)
+    labels = pd.Categorical(column)
+    winners, shares = vote(weights, labels.codes.astype(np.int64))
+    return pd.Categorical.from_codes(winners, dtype=labels.dtype), shares
+
+
+def _table(
+    source: AnnData, key: str | Sequence[str], layer: str | None
+) -> tuple[Any, np.ndarray | None, pd.Index | None]:
+    """Return the matrix that `key` names, the columns wanted of it, and their names."""
+    if not isinstance(key, str):
+        names = list(dict.fromkeys(key))
+        return _matrix(source, layer), _features(source, names), pd.Index(names)
+    if key in source.obsm:
+        return source.obsm[key], None, getattr(source.obsm[key], "columns", None)
+    keys = [*source.obs.columns, *source.obsm, *source.layers, "X", *source.var_names]
+    check_key(key, keys, "the source's obs, obsm, layers or features")
+    return _matrix(source, layer if key == "X" else key), None, None
+
+
+def _matrix(source: AnnData, layer: str | None) -> Any:
+    matrix = source.X if layer is None else source.layers[layer]
+    if matrix is None:
+        raise ValueError("The source has no X. Name one of its layers with layer=.")
+    return matrix
+
+
+def _features(source: AnnData, names: list[str]) -> np.ndarray:
+    found = source.var_names[source.var_names.isin(names)]
+    if found.has_duplicates:
+        raise ValueError(
+            f"The source has several features named {listed(found[found.duplicated()])}. Make them unique."
+        )
+    if absent := [name for name in names if name not in found]:
+        raise KeyError(f"The source has no feature named {listed(absent)}.")
+    return np.flatnonzero(source.var_names.isin(names))[found.get_indexer(names)]
+
+
+def _means(weights: sparse.csr_array, matrix: Any, columns: np.ndarray | None) -> Any:
+    """Return weighted means of the matrix's rows. A whole sparse matrix stays sparse."""
+    if columns is None:
+        values = in_memory(matrix)
+    elif getattr(matrix, "format", None) == "csc":
+        values = matrix[:, np.sort(columns)][:, np.argsort(np.argsort(columns))]
+    else:
+        # Plain row slices, since any other index loads the whole of a backed matrix.
+        step = max(_VALUES_PER_READ // matrix.shape[1], 1)
+        bands = (in_memory(matrix[start : start + step]) for start in range(0, matrix.shape[0], step))
+        values = sparse.vstack([sparse.csr_array(band[:, columns].astype(np.float32)) for band in bands])
+    stays_sparse = columns is None and sparse.issparse(values)
+    width = (
+        min(values.shape[1], values.nnz / values.shape[0] * weights.nnz / weights.shape[0])
+        if stays_sparse
+        else values.shape[1]
+    )
+    if weights.shape[0] * width * (8 if stays_sparse else 4) > MAX_DENSE_BYTES:
+        raise ValueError(
+            f"The result would take over {MAX_DENSE_BYTES >> 30} GiB. Pass a list of the features that you need."
+        )
+    means = row_shares(weights) @ values.astype(np.result_type(values.dtype, np.float32), copy=False)
+    if stays_sparse:
+        return sparse.csr_matrix(means)
+    means = means.toarray() if sparse.issparse(means) else means
+    means[weights.sum(axis=1) == 0] = np.nan
+    return means

@@ -1,0 +1,1 @@
+"""The mathematics of matching cells across modalities: arrays in, frozen dataclasses out."""

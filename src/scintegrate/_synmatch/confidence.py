@@ -1,0 +1,86 @@
+"""How far a matching can be trusted: whether its rivals agree with it, and whether the two shapes are alike at all."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import expit, softmax
+
+from .coarse import Verdict
+from .side import Side
+from .transport import RIGIDITY
+
+# Unrelated modalities reach a fit of 0.72 to 0.87, since some plan always fits. Related ones mostly exceed this.
+MIN_FIT = 0.875
+# Two clusters that could as well be swapped have an agreement of just over a half.
+DOUBTFUL = 0.62
+_MAX_DOUBTFUL = 0.3
+_DRAWS = 64
+_SCORE_NOISE = 0.002
+_SHAKE = 2.5
+# The squared distance, where two random cells are 2 apart, at which two answers count as different.
+TOLERANCE = 0.7
+
+
+@dataclass(frozen=True)
+class Diagnosis:
+    """Why a matching is or is not settled.
+
+    `fit` is the correlation of the similarities of matched pairs, and `imbalance` the root mean square log factor by
+    which regions had to be reweighted. `agreement` is the mean over cells of how well rival matchings agree, and
+    `doubtful` the share of cells on which they do not. `support` is the trust that the fit or the hints earn, 0 to 1.
+    """
+
+    fit: float
+    imbalance: float
+    agreement: float
+    doubtful: float
+    support: float
+
+    @property
+    def unlike(self) -> bool:
+        """Whether the modalities fit each other no better than unrelated ones do."""
+        return self.support < 0.5
+
+    @property
+    def contested(self) -> bool:
+        """Whether quite different matchings fit about as well."""
+        return self.doubtful > _MAX_DOUBTFUL
+
+
+def support_of_fit(fit: float) -> float:
+    """Return the trust that structure alone earns."""
+    return float(expit((fit - MIN_FIT) / 0.008))
+
+
+def agreement(
+    sides: tuple[Side, Side], verdicts: list[Verdict], answer: list[np.ndarray], rng: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return, for each side's sampled cells, how well the rivals agree with each view's plan in `answer`.
+
+    A rival counts by how often it wins when the cells are resampled and whole regions grow or shrink. They do so by
+    more where the compositions already differ, because sizes are then poor evidence.
+    """
+    shake = _SHAKE * np.mean([verdict.imbalance for verdict in verdicts])
+    smoothed = [side.geometry.smoother @ side.features for side in sides]
+    smoothed = [features / max(np.sqrt((features**2).sum(axis=1).mean()), 1e-6) for features in smoothed]
+    totals = [np.zeros(len(side.rows)) for side in sides]
+    for verdict, plan in zip(verdicts, answer, strict=True):
+        first, second, rivals = verdict.view.first, verdict.view.second, verdict.rivals.plans
+        gains = rivals.sum(axis=2) @ first.growth(shake, _DRAWS, rng) + rivals.sum(axis=1) @ second.growth(
+            shake, _DRAWS, rng
+        )
+        # To first order, a change of weights moves a score only through its two marginal terms.
+        scores = verdict.rivals.scores[:, None] + 2 * RIGIDITY * gains
+        wins = softmax(scores / _SCORE_NOISE, axis=0).mean(axis=1)
+        totals[0] += (wins @ _concord(rivals, plan, second.average @ smoothed[1]))[first.groups]
+        totals[1] += (wins @ _concord(rivals.mT, plan.T, first.average @ smoothed[0]))[second.groups]
+    return totals[0] / len(verdicts), totals[1] / len(verdicts)
+
+
+def _concord(rivals: np.ndarray, plan: np.ndarray, places: np.ndarray) -> np.ndarray:
+    """Return, for each rival and row, how near it sends the row to where the plan does."""
+
+    def destinations(plans: np.ndarray) -> np.ndarray:
+        return plans @ places / (plans.sum(axis=-1, keepdims=True) + 1e-30)
+
+    return np.exp(-((destinations(rivals) - destinations(plan)) ** 2).sum(axis=-1) / TOLERANCE)

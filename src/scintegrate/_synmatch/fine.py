@@ -1,0 +1,85 @@
+"""From matched regions to shared coordinates of the sampled cells."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import sparse
+
+from .coarse import Verdict
+from .geometry import principal_axes
+
+_AXES = 24
+_STEPS = 6
+_TEMPERATURE = 0.05
+
+
+@dataclass(frozen=True)
+class Placement:
+    """For each side's sample: shared coordinates, and how much of its due weight the matching gave each cell."""
+
+    coordinates: tuple[np.ndarray, np.ndarray]
+    uptake: tuple[np.ndarray, np.ndarray]
+
+
+def place_cells(
+    features: tuple[np.ndarray, np.ndarray], verdicts: list[Verdict], hinted: list[np.ndarray] | None
+) -> Placement:
+    """Continue the winning plan at the level of cells, with each region's weight held as the plan found it."""
+    sides = [[verdict.view.first for verdict in verdicts], [verdict.view.second for verdict in verdicts]]
+    masses, uptake = [], []
+    for groupings, axis in zip(sides, (1, 0), strict=True):
+        taken = [
+            (grouping, verdict.winner.sum(axis=axis)) for grouping, verdict in zip(groupings, verdicts, strict=True)
+        ]
+        masses.append(np.mean([mass @ grouping.average for grouping, mass in taken], axis=0))
+        uptake.append(np.mean([(mass / grouping.weights)[grouping.groups] for grouping, mass in taken], axis=0))
+    a, b = masses
+    f, g = _evened(features[0], a), _evened(features[1], b)
+    cross = np.mean([(w.view.first.average @ f).T @ w.winner @ (w.view.second.average @ g) for w in verdicts], axis=0)
+    plan, column_scale = np.empty((len(f), len(g)), np.float32), b
+    for _ in range(_STEPS):
+        u, v = _common_axes(f, g, cross)
+        if hinted is not None:
+            u, v = np.hstack([u, hinted[0]]), np.hstack([v, hinted[1]])
+        np.matmul(u / _TEMPERATURE, v.T, out=plan)
+        plan -= (v**2).sum(axis=1) / (2 * _TEMPERATURE)
+        plan -= plan.max(axis=1, keepdims=True)
+        np.exp(np.maximum(plan, -25, out=plan), out=plan)
+        for _ in range(5):
+            column_scale = b / ((a / (plan @ column_scale)) @ plan)
+            column_scale = np.maximum(column_scale / column_scale.max(), 1e-12)
+        row_scale = a / (plan @ column_scale)
+        cross = (f.T * row_scale) @ (plan @ (column_scale[:, None] * g))
+    # Each cell moves half way to the mean of its matches, so that matched regions come to lie on each other.
+    u_seen = plan @ (column_scale[:, None] * v) / (plan @ column_scale)[:, None]
+    v_seen = plan.T @ (row_scale[:, None] * u) / (row_scale @ plan)[:, None]
+    return Placement(_standard_coordinates((u + u_seen) / 2, (v + v_seen) / 2), (uptake[0], uptake[1]))
+
+
+def place_pairs(features: tuple[np.ndarray, np.ndarray], plan: sparse.sparray) -> tuple[np.ndarray, np.ndarray]:
+    """Return shared coordinates for a finished matching of the samples."""
+    plan = plan / plan.sum()
+    f, g = _evened(features[0], plan.sum(axis=1)), _evened(features[1], plan.sum(axis=0))
+    return _standard_coordinates(*_common_axes(f, g, f.T @ (plan @ g)))
+
+
+def _evened(features: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Centre the features and lift their minor axes, on which the finer cell states lie."""
+    features = features - weights @ features
+    variances, axes = principal_axes(features * np.sqrt(weights * len(weights))[:, None], _AXES)
+    stretch = (variances + 0.01 * variances[0] + 1e-9) ** -0.2
+    return (features @ axes * stretch / np.sqrt(max(np.linalg.norm(variances * stretch**2), 1e-3))).astype(np.float32)
+
+
+def _common_axes(f: np.ndarray, g: np.ndarray, cross: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Turn both sides' features onto the axes along which matched cells covary, weighted by how much they do."""
+    left, strengths, right = np.linalg.svd(cross, full_matrices=False)
+    return f @ (left * np.sqrt(strengths)), g @ (right.T * np.sqrt(strengths))
+
+
+def _standard_coordinates(u: np.ndarray, v: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Put both sides on their joint principal axes, with a mean squared length of 1."""
+    centre = np.concatenate([u, v]).mean(axis=0)
+    variances, axes = principal_axes(np.concatenate([u, v]) - centre, _AXES)
+    axes = axes / np.sqrt(max(variances.sum(), 1e-6))
+    return ((u - centre) @ axes).astype(np.float32), ((v - centre) @ axes).astype(np.float32)

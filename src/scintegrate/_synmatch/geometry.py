@@ -1,0 +1,141 @@
+"""One modality's shape, learnt from a sample of its cells: who neighbours whom, and how similar two places are."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import sparse
+
+from .._numerics.neighbors import nearest, squared_distances, unit_rows
+from .._numerics.voting import indicator, row_shares
+
+_MAX_AXES = 64
+_NEIGHBORS = 15
+FEW_FEATURES = 3
+
+
+@dataclass(frozen=True)
+class Frame:
+    """Maps a modality's rows to directions (as cosine distance does), on their centred principal axes."""
+
+    lift: tuple[np.ndarray, float] | None
+    centre: np.ndarray
+    axes: np.ndarray
+
+    @classmethod
+    def fit(cls, x: np.ndarray) -> "Frame":
+        """Learn the frame of the sampled rows `x`."""
+        lift = None
+        if x.shape[1] <= FEW_FEATURES:
+            # Directions in a line or a plane say too little. Seen from a height, they keep the whole layout.
+            middle = x.mean(axis=0, dtype=np.float64)
+            lift = middle, 3 * float(np.sqrt(((x - middle) ** 2).sum(axis=1).mean())) or 1.0
+        directions = _directions(x, lift)
+        centre = directions.mean(axis=0)
+        variances, axes = principal_axes(directions - centre, _MAX_AXES)
+        spread = np.sqrt(variances.sum())
+        return cls(lift, centre, axes / spread if spread > 1e-7 else 0 * axes)
+
+    def __call__(self, x: np.ndarray) -> np.ndarray:
+        """Return the rows' points, whose mean squared length over the sample is 1."""
+        return ((_directions(x, self.lift) - self.centre) @ self.axes).astype(np.float32)
+
+
+def _directions(x: np.ndarray, lift: tuple[np.ndarray, float] | None) -> np.ndarray:
+    x = x.astype(np.float64)
+    return unit_rows(x if lift is None else np.column_stack([x - lift[0], np.full(len(x), lift[1])]))
+
+
+def principal_axes(x: np.ndarray, n_axes: int) -> tuple[np.ndarray, np.ndarray]:
+    """Return the largest variances of the centred `x`, and their axes as columns."""
+    if x.shape[1] > len(x):
+        _, singular, rows = np.linalg.svd(x, full_matrices=False)
+        return singular[:n_axes] ** 2 / len(x), rows[:n_axes].T
+    variances, axes = np.linalg.eigh(x.T @ x / len(x))
+    return variances[::-1][:n_axes].clip(0), axes[:, ::-1][:, :n_axes]
+
+
+@dataclass(frozen=True)
+class Geometry:
+    """The sampled cells as points, with their neighbour graph and the lenses through which they are compared."""
+
+    points: np.ndarray
+    smoother: sparse.csr_array
+    smoothed: np.ndarray
+    lenses: tuple[np.ndarray, ...]
+
+    @classmethod
+    def fit(cls, points: np.ndarray) -> "Geometry":
+        """Learn the geometry of points from a `Frame`."""
+        graph = nearest(points, k=min(_NEIGHBORS, len(points) // 10) + 1).graph(len(points))
+        smoother = row_shares(graph + graph.T)
+        smoothed = smoother @ points
+        signal, signal_axes = principal_axes(smoothed, _MAX_AXES)
+        noise, noise_axes = principal_axes(points - smoothed, _MAX_AXES)
+        lenses = (
+            np.eye(points.shape[1]),
+            signal_axes / np.sqrt(np.sqrt(signal) + 0.05 * np.sqrt(signal[0]) + 1e-6),
+            noise_axes / np.sqrt(noise + 0.3 * noise.mean() + 1e-6),
+        )
+        return cls(points, smoother, smoothed, tuple(lens.astype(np.float32) for lens in lenses))
+
+    def similarity(self, places: np.ndarray, centres: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        """Return the similarity of each place to each of the weighted centres.
+
+        Modalities stress different axes, so no single distance agrees between them. This is minus the sum of four:
+        the plain distance, and the angle about the mean on the axes as they are, evened out, and scaled by their noise.
+        """
+        spaces = [(places, centres)] + [(unit_rows(places @ lens), unit_rows(centres @ lens)) for lens in self.lenses]
+        total = np.zeros((len(places), len(centres)), np.float32)
+        for here, there in spaces:
+            mean, spread = moments(np.sqrt(squared_distances(there, there)), weights)
+            total -= (np.sqrt(squared_distances(here, there)) - mean) / spread
+        return total
+
+    def features(self, rng: np.random.Generator, n_centres: int = 192, rank: int = 32) -> np.ndarray:
+        """Return coordinates of the cells whose inner products follow the centred similarity (Nyström)."""
+        groups = kmeans(self.smoothed, n_centres, rng)
+        average = averager(groups)
+        weights = shares(groups)
+        profiles = self.similarity(self.points, average @ self.points, weights)
+        profiles -= profiles.mean(axis=0)
+        profiles -= (profiles @ weights)[:, None]
+        root = np.sqrt(weights)
+        among = root[:, None] * (average @ profiles) * root
+        values, vectors = np.linalg.eigh((among + among.T).astype(np.float64) / 2)
+        values, vectors = values[::-1][:rank].clip(1e-6), vectors[:, ::-1][:, :rank]
+        return (profiles @ (root[:, None] * vectors / np.sqrt(values * max(values.sum(), 1e-2)))).astype(np.float32)
+
+
+def kmeans(points: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
+    """Group the cells by k-means, and return each cell's group. No group is empty."""
+    if count >= len(points):
+        return np.arange(len(points))
+    # Seeds are drawn by their distance from earlier seeds, so that rare types get their own.
+    seeds = [int(rng.integers(len(points)))]
+    gaps = np.full(len(points), np.inf)
+    lengths = np.einsum("ij,ij->i", points, points)
+    for _ in range(count - 1):
+        gaps = np.minimum(gaps, (lengths + lengths[seeds[-1]] - 2 * (points @ points[seeds[-1]])).clip(1e-12))
+        reach = np.cumsum(gaps)
+        seeds.append(int(np.searchsorted(reach, rng.random() * reach[-1])))
+    centres = points[seeds]
+    for _ in range(5):
+        groups = np.unique(squared_distances(points, centres).argmin(axis=1), return_inverse=True)[1]
+        centres = averager(groups) @ points
+    return groups
+
+
+def averager(groups: np.ndarray) -> sparse.csr_array:
+    """Return the groups x cells matrix that takes each group's mean."""
+    return row_shares(sparse.csr_array(indicator(groups, groups.max() + 1).T))
+
+
+def shares(groups: np.ndarray) -> np.ndarray:
+    """Return each group's share of the cells."""
+    return (np.bincount(groups) / len(groups)).astype(np.float32)
+
+
+def moments(matrix: np.ndarray, weights: np.ndarray) -> tuple[float, float]:
+    """Return the mean and standard deviation (never 0) of a square matrix whose rows and columns are weighted."""
+    mean = float(weights @ matrix @ weights)
+    return mean, max(float(np.sqrt(weights @ (matrix - mean) ** 2 @ weights)), 1e-3)

@@ -1,0 +1,185 @@
+"""The two flavors, from two matrices to a finished matching."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy import sparse
+
+from .._numerics.threads import Pool
+from .._numerics.voting import heaviest, indicator, row_shares
+from .coarse import Verdict, match_regions
+from .confidence import DOUBTFUL, TOLERANCE, Diagnosis, agreement, support_of_fit
+from .fine import place_cells, place_pairs
+from .hints import Evidence, Hints, directions, weigh
+from .pairing import assign, soft_matches
+from .paper import PaperOptions, match_as_published
+from .side import Side
+
+# A cell that the plan gives less than this share of its weight has no counterpart.
+_MIN_UPTAKE = 0.25
+# In coordinates where two random cells are sqrt(2) apart.
+_REACH = 1.0
+_NO_REACH = 30.0
+_RAW_EMBEDDING_WEIGHT = 3.0
+
+
+@dataclass(frozen=True)
+class Matched:
+    """One side's cells.
+
+    `partners` holds rows of the other side, or -1, and `confidence` is about that partner. `edges` is the soft
+    matching, whose rows sum to 1, and `reliability` is about a cell's place, whether or not it got a partner.
+    """
+
+    partners: np.ndarray
+    confidence: np.ndarray
+    coordinates: np.ndarray
+    edges: sparse.csr_array
+    reliability: np.ndarray
+
+
+@dataclass(frozen=True)
+class Matching:
+    """Both sides' results, and the diagnosis of the whole."""
+
+    sides: tuple[Matched, Matched]
+    diagnosis: Diagnosis
+
+
+def match(
+    x: np.ndarray,
+    y: np.ndarray,
+    hints: Hints,
+    capacity: int,
+    allow_unmatched: bool,
+    rng: np.random.Generator,
+    pool: Pool,
+) -> Matching:
+    """Match the rows of `x` and `y`. A row of the smaller side takes up to `capacity` partners."""
+    if hints.shared is not None:
+        hints = replace(hints, shared=(directions(hints.shared[0]), directions(hints.shared[1])))
+    sides, evidence, verdicts = _survey(x, y, hints, rng, pool)
+    places = None if evidence is None else list(evidence.places)
+    if places is not None and hints.shared is not None and evidence is not None:
+        # Where the shapes fit badly, what they cannot explain of the embedding is more likely signal than noise.
+        weight = np.float32(np.sqrt(_RAW_EMBEDDING_WEIGHT * (1 - support_of_fit(_fit(verdicts)))))
+        places = [np.hstack([places[i], weight * hints.shared[i][sides[i].rows]]) for i in (0, 1)]
+    placement = place_cells((sides[0].features, sides[1].features), verdicts, places)
+    coordinates = [sides[i].extend(placement.coordinates[i], hints.shared and hints.shared[i]) for i in (0, 1)]
+    uptake = [side.ties @ own.astype(np.float32) for side, own in zip(sides, placement.uptake, strict=True)]
+    reliability, diagnosis = _diagnose(sides, evidence, verdicts, [verdict.winner for verdict in verdicts], rng)
+    reliability = [own * np.clip(taken / _MIN_UPTAKE - 1, 0, 1) for own, taken in zip(reliability, uptake, strict=True)]
+    del sides
+
+    labels = hints.labels or (np.full(len(x), -1), np.full(len(y), -1))
+    edges = [soft_matches(coordinates[i], coordinates[1 - i], rng, pool) for i in (0, 1)]
+    large, small = (0, 1) if len(x) >= len(y) else (1, 0)
+    room = [
+        np.full(len(side), min(capacity, len(coordinates[large])) if i == small else 1) for i, side in enumerate((x, y))
+    ]
+    for i in (0, 1):
+        room[i] -= np.bincount(hints.pairs[:, i], minlength=len(room[i]))
+        room[i][allow_unmatched & (uptake[i] < _MIN_UPTAKE)] = 0
+        if hints.labels is not None:
+            edges[i], kept = _without_conflicts(edges[i], labels[i], labels[1 - i])
+            reliability[i] *= kept
+    found = assign(
+        (coordinates[large], coordinates[small]),
+        (room[large], room[small]),
+        (labels[large], labels[small]),
+        np.bincount(heaviest(edges[large])[0], minlength=len(room[small])),
+        _REACH if allow_unmatched else _NO_REACH,
+        rng,
+        pool,
+    )
+    return _finish(found[:, [large, small]], hints.pairs, coordinates, edges, reliability, diagnosis)
+
+
+def match_like_paper(
+    x: np.ndarray, y: np.ndarray, known: np.ndarray, options: PaperOptions, rng: np.random.Generator, pool: Pool
+) -> Matching:
+    """Match by the published method. It has no confidence of its own, so its pairs face the default flavor's rivals."""
+    pairs = match_as_published(x, y, known, options, rng, pool)
+    sides, evidence, verdicts = _survey(x, y, Hints(known), rng, pool)
+    ties = [side.ties[cells] for side, cells in zip(sides, pairs.T, strict=True)]
+    placed = place_pairs((sides[0].features, sides[1].features), ties[0].T @ ties[1])
+    coordinates = [side.extend(own) for side, own in zip(sides, placed, strict=True)]
+    answer = []
+    for verdict in verdicts:
+        groupings = verdict.view.first, verdict.view.second
+        u, v = (tied @ indicator(own.groups, len(own.weights)) for tied, own in zip(ties, groupings, strict=True))
+        answer.append((u.T @ v).toarray())
+    reliability, diagnosis = _diagnose(sides, evidence, verdicts, answer, rng)
+    edges = [soft_matches(coordinates[i], coordinates[1 - i], rng, pool) for i in (0, 1)]
+    return _finish(pairs[len(known) :], known, coordinates, edges, reliability, diagnosis)
+
+
+def _survey(
+    x: np.ndarray, y: np.ndarray, hints: Hints, rng: np.random.Generator, pool: Pool
+) -> tuple[tuple[Side, Side], Evidence | None, list[Verdict]]:
+    first, second = Side.fit(x, rng, pool), Side.fit(y, rng, pool)
+    evidence = weigh(hints, first, second)
+    gains = None if evidence is None else evidence.factors()
+    return (first, second), evidence, match_regions(first.geometry, second.geometry, gains, rng, pool)
+
+
+def _fit(verdicts: list[Verdict]) -> float:
+    return float(np.mean([verdict.fit for verdict in verdicts]))
+
+
+def _diagnose(
+    sides: tuple[Side, Side],
+    evidence: Evidence | None,
+    verdicts: list[Verdict],
+    answer: list[np.ndarray],
+    rng: np.random.Generator,
+) -> tuple[list[np.ndarray], Diagnosis]:
+    """Return every cell's reliability, and the diagnosis."""
+    agreed = agreement(sides, verdicts, answer, rng)
+    # One side may rightly have regions to spare, on which no two plans need agree.
+    overall = max(float(own.mean()) for own in agreed), min(float((own < DOUBTFUL).mean()) for own in agreed)
+    support = max(support_of_fit(_fit(verdicts)), 0.0 if evidence is None else evidence.strength)
+    diagnosis = Diagnosis(
+        _fit(verdicts), float(np.mean([verdict.imbalance for verdict in verdicts])), *overall, support
+    )
+    return [
+        side.ties @ (support * own).astype(np.float32) * ~side.blank for side, own in zip(sides, agreed, strict=True)
+    ], diagnosis
+
+
+def _without_conflicts(
+    edges: sparse.csr_array, own: np.ndarray, other: np.ndarray
+) -> tuple[sparse.csr_array, np.ndarray]:
+    """Drop edges between different labels, unless a cell has no others. Also returns whether each cell had any."""
+    counts = np.diff(edges.indptr)
+    mine, theirs = np.repeat(own, counts), other[edges.indices]
+    allowed = (mine == theirs) | (mine < 0) | (theirs < 0)
+    kept = np.logical_or.reduceat(allowed, edges.indptr[:-1])
+    edges.data *= allowed | np.repeat(~kept, counts)
+    return row_shares(edges), kept
+
+
+def _finish(
+    found: np.ndarray,
+    known: np.ndarray,
+    coordinates: list[np.ndarray],
+    edges: list[sparse.csr_array],
+    reliability: list[np.ndarray],
+    diagnosis: Diagnosis,
+) -> Matching:
+    """Name each cell's closest partner, and make the known pairs certain."""
+    gaps = coordinates[0][found[:, 0]] - coordinates[1][found[:, 1]]
+    closeness = np.exp(-np.einsum("ij,ij->i", gaps, gaps) / TOLERANCE).clip(1e-30, 1)
+    pairs, strengths = np.concatenate([found, known]), np.concatenate([closeness, np.full(len(known), 2, np.float32)])
+    shape = len(coordinates[0]), len(coordinates[1])
+    links = sparse.csr_array((strengths, (pairs[:, 0], pairs[:, 1])), shape=shape)
+    sides = []
+    for i, own_links in enumerate((links, links.T.tocsr())):
+        partners, strength = heaviest(own_links)
+        certain = strength > 1
+        reliable = np.where(certain, 1, reliability[i].clip(0, 1)).astype(np.float32)
+        soft = edges[i]
+        if certain.any():
+            soft = row_shares(sparse.csr_array(soft * ~certain[:, None] + own_links * (own_links > 1)))
+        sides.append(Matched(partners, reliable * np.minimum(strength, 1), coordinates[i], soft, reliable))
+    return Matching((sides[0], sides[1]), diagnosis)

@@ -1,0 +1,122 @@
+"""From shared coordinates to partners and to soft matches, at a cost close to linear in the cells."""
+
+from collections.abc import Iterator
+
+import numpy as np
+from scipy import sparse
+from scipy.optimize import linear_sum_assignment
+
+from .._numerics.neighbors import Neighbors, nearest, squared_distances
+from .._numerics.threads import Pool
+from .._numerics.voting import distance_weights
+
+EDGES = 12
+_EXACT_PAIRS = 2_600**2
+_ASSIGNED_LEAF = 512
+_SEARCHED_LEAF = 4_096
+
+
+def _halves(points: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray, np.ndarray, float]:
+    """Cut points in two across their longest axis. Returns the halves, the axis and where it was cut."""
+    probe = points[rng.integers(len(points), size=256)]
+    probe -= probe.mean(axis=0)
+    axis = rng.normal(size=points.shape[1]).astype(np.float32)
+    for _ in range(3):
+        axis = (probe @ axis) @ probe
+        axis /= np.linalg.norm(axis) or 1
+    heights = points @ axis
+    middle = len(points) // 2
+    order = np.argpartition(heights, middle)
+    return order[:middle], order[middle:], axis, float(heights[order[middle]])
+
+
+def _regions(
+    points: np.ndarray, followers: np.ndarray, size: int, rng: np.random.Generator
+) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Yield compact regions of at most `size` points, each with the followers that fall in it."""
+    pending = [(rng.permutation(len(points)), np.arange(len(followers)))]
+    while pending:
+        inside, following = pending.pop()
+        if len(inside) <= size:
+            yield inside, following
+            continue
+        low, high, axis, cut = _halves(points[inside], rng)
+        above = followers[following] @ axis >= cut
+        pending += [(inside[low], following[~above]), (inside[high], following[above])]
+
+
+def soft_matches(own: np.ndarray, other: np.ndarray, rng: np.random.Generator, pool: Pool) -> sparse.csr_array:
+    """Return weights from each cell to the nearest cells of the other side in its region."""
+    k = min(EDGES, max(len(other) // 10, 1))
+    indices, distances = np.empty((len(own), k), np.int32), np.empty((len(own), k), np.float32)
+
+    def search(region: tuple[np.ndarray, np.ndarray]) -> None:
+        references, queries = region
+        found = nearest(other[references], own[queries], k=k)
+        indices[queries], distances[queries] = references[found.indices], found.distances
+
+    pool.each(search, _regions(other, own, _SEARCHED_LEAF, rng))
+    found = Neighbors(indices, distances)
+    return found.graph(len(other), distance_weights(found)).sorted_indices()
+
+
+def assign(
+    coordinates: tuple[np.ndarray, np.ndarray],
+    room: tuple[np.ndarray, np.ndarray],
+    labels: tuple[np.ndarray, np.ndarray],
+    demand: np.ndarray,
+    reach: float,
+    rng: np.random.Generator,
+    pool: Pool,
+) -> np.ndarray:
+    """Return the pairs of least total squared distance, where going without a partner costs `reach` squared.
+
+    A cell takes up to its `room` of partners, which on the first side is 0 or 1. `demand` is how many cells would
+    choose each cell of the second side. Cells with different labels (-1 is none) are never paired. Large inputs are
+    solved region by region, and the cells left over meet again in new regions.
+    """
+    first, second = coordinates
+    free, spare = np.flatnonzero(room[0]), room[1].copy()
+    found = [np.empty((0, 2), np.int64)]
+
+    def solve(region: tuple[np.ndarray, np.ndarray, np.ndarray]) -> np.ndarray:
+        u, v, repeated = region
+        # A small surcharge on further partners spreads the cells over near-equal choices.
+        costs = np.minimum(squared_distances(first[u], second[v]) + np.float32(0.1) * repeated, reach**2)
+        own, other = labels[0][u, None], labels[1][v]
+        costs[(own != other) & (own >= 0) & (other >= 0)] = reach**2
+        rows, columns = linear_sum_assignment(costs)
+        near = costs[rows, columns] < np.float32(reach**2)
+        return np.column_stack([u[rows[near]], v[columns[near]]])
+
+    while len(free) and spare.any():
+        offered = np.minimum(spare, np.maximum(demand, 2 * -(-len(free) // np.count_nonzero(spare))))
+        # Shuffled, so that ties are not broken by row order.
+        free, order = rng.permutation(free), rng.permutation(len(second))
+        slots = np.repeat(order, offered[order])
+        repeated = (np.diff(slots, prepend=-1) == 0) | (spare < room[1])[slots]
+        whole = len(free) * len(slots) <= _EXACT_PAIRS
+        regions = [(free, slots, repeated)] if whole else _shared_regions(first, free, second, slots, repeated, rng)
+        pairs = np.concatenate(list(pool.map(solve, regions)))
+        found.append(pairs)
+        progress = len(pairs) / min(len(free), len(slots))
+        free = np.setdiff1d(free, pairs[:, 0], assume_unique=True)
+        exhausted = (offered == spare).all()
+        spare -= np.bincount(pairs[:, 1], minlength=len(spare))
+        if progress < 0.02 or (whole and exhausted):
+            break
+    return np.concatenate(found)
+
+
+def _shared_regions(
+    first: np.ndarray,
+    free: np.ndarray,
+    second: np.ndarray,
+    slots: np.ndarray,
+    repeated: np.ndarray,
+    rng: np.random.Generator,
+) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
+    pooled = np.concatenate([first[free], second[slots]])
+    for inside, _ in _regions(pooled, pooled[:0], _ASSIGNED_LEAF, rng):
+        places = inside[inside >= len(free)] - len(free)
+        yield free[inside[inside < len(free)]], slots[places], repeated[places]

@@ -1,0 +1,73 @@
+"""One modality as a sample that is matched in full, and the weights that tie every other cell to that sample."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import sparse
+
+from .._numerics.neighbors import Neighbors, nearest
+from .._numerics.threads import Pool
+from .._numerics.voting import distance_weights
+from .geometry import FEW_FEATURES, Frame, Geometry
+
+SAMPLE = 2_500
+_TIES = 8
+_CHUNK = 8_192
+
+
+@dataclass(frozen=True)
+class Side:
+    """All cells' points, the sampled rows with their geometry and features, and the cells x sample ties.
+
+    A `blank` cell is a row of zeros. It has no direction, and so no say in the shape.
+    """
+
+    points: np.ndarray
+    rows: np.ndarray
+    geometry: Geometry
+    features: np.ndarray
+    ties: sparse.csr_array
+    blank: np.ndarray
+
+    @classmethod
+    def fit(cls, x: np.ndarray, rng: np.random.Generator, pool: Pool) -> "Side":
+        """Sample the cells, in random order so that row order cannot break a tie."""
+        blank = ~x.any(axis=1) & (x.shape[1] > FEW_FEATURES)
+        rows = rng.permutation(np.flatnonzero(~blank | blank.all()))[:SAMPLE]
+        frame = Frame.fit(x[rows])
+        geometry = Geometry.fit(frame(x[rows]))
+        points = np.empty((len(x), geometry.points.shape[1]), np.float32)
+        k = min(_TIES, len(rows)) if len(x) > len(rows) else 1
+        indices, weights = np.zeros((len(x), k), np.int32), np.zeros((len(x), k), np.float32)
+
+        def tie(chunk: slice) -> None:
+            points[chunk] = frame(x[chunk])
+            if len(x) > len(rows):
+                found = nearest(geometry.points, points[chunk], k=k)
+                indices[chunk], weights[chunk] = found.indices, distance_weights(found)
+
+        pool.each(tie, _chunks(len(x)))
+        weights[rows] = 0
+        indices[rows, 0], weights[rows, 0] = np.arange(len(rows)), 1
+        ties = Neighbors(indices, weights).graph(len(rows), weights)
+        return cls(points, rows, geometry, geometry.features(rng), ties, blank)
+
+    def gather(self, values: np.ndarray) -> np.ndarray:
+        """Average the values of all cells onto the sampled cells that they are tied to."""
+        return (self.ties.T @ values) / self.ties.sum(axis=0)[:, None]
+
+    def extend(self, values: np.ndarray, covariates: np.ndarray | None = None) -> np.ndarray:
+        """Carry the sample's values to all cells: a linear trend in their points, plus their ties' mean residual."""
+        predictors = [self.points] if covariates is None else [self.points, covariates]
+        sample = np.hstack([predictor[self.rows] for predictor in predictors]).astype(np.float64)
+        gram = sample.T @ sample
+        ridge = (1e-3 * np.trace(gram) / len(gram) + 1e-6) * np.eye(len(gram))
+        slopes = np.linalg.solve(gram + ridge, sample.T @ values).astype(np.float32)
+        extended = self.ties @ (values - sample @ slopes).astype(np.float32)
+        for predictor, own in zip(predictors, np.split(slopes, [self.points.shape[1]]), strict=False):
+            extended += predictor @ own
+        return extended
+
+
+def _chunks(n: int) -> list[slice]:
+    return [slice(start, start + _CHUNK) for start in range(0, n, _CHUNK)]
