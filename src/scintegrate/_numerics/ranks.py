@@ -44,5 +44,5 @@ def _count_halves(
         total, tied, nearer = 0, low[query], high[query]
         for cell in range(products.shape[1]):
             nearness = products[query, cell] - offsets[cell]
-            total += np.int64(nearness >= tied) + np.int64(nearness > nearer)
+            total += int(nearness >= tied) + int(nearness > nearer)
         halves[query] += total

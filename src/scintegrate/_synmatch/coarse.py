@@ -19,7 +19,9 @@ _VIEWS = 6
 _METACELLS = 64
 _PROPOSALS = 20
 _EVENINGS = (0.0, 0.15, 0.3)
+_HINT_NOISE = 0.3
 _REWEIGHTINGS = 4
+_MAX_REWEIGHTING = 2.0
 
 
 @dataclass(frozen=True)
@@ -100,12 +102,12 @@ class Verdict:
 def match_regions(
     first: Geometry, second: Geometry, hint: tuple[np.ndarray, np.ndarray] | None, rng: np.random.Generator, pool: Pool
 ) -> list[Verdict]:
-    """Return each view's verdict. The inner products of the rows of `hint` are what the hints add for pairs of cells."""
+    """Return each view's verdict. A pair of cells gains the inner product of its rows of `hint`."""
     streams = rng.spawn(_VIEWS)
 
     def propose(index: int) -> tuple[View, Plans]:
         u, v = (Grouping.draw(side, _EVENINGS[index % len(_EVENINGS)], streams[index]) for side in (first, second))
-        view = View(u, v, None if hint is None else (u.average @ hint[0]) @ (v.average @ hint[1]).T)
+        view = View(u, v, None if hint is None else _forgiven((u.average @ hint[0]) @ (v.average @ hint[1]).T))
         return view, search(view.problem(), streams[index], count=6)
 
     views, found = zip(*pool.map(propose, range(_VIEWS)), strict=True)
@@ -122,6 +124,12 @@ def match_regions(
     return [_verdict(view, rivals, best) for view, rivals in zip(views, judged, strict=True)]
 
 
+def _forgiven(gains: np.ndarray) -> np.ndarray:
+    """Take out the small loss that noisy hints give even a region's best match, which would only drain its weight."""
+    gains = gains - gains.max(axis=1, keepdims=True).clip(-_HINT_NOISE, 0)
+    return gains - gains.max(axis=0).clip(-_HINT_NOISE / 2, 0)
+
+
 def _verdict(view: View, rivals: Plans, best: int) -> Verdict:
     winner, sides = rivals.plans[best], (view.first, view.second)
     fit = view.problem().correlation(winner)
@@ -131,7 +139,9 @@ def _verdict(view: View, rivals: Plans, best: int) -> Verdict:
     )
     # With the regions settled, their sizes need count no longer: each takes the weight that the plan gave it.
     for _ in range(_REWEIGHTINGS):
-        a, b = (side.weights * side.regional_uptake(winner.sum(axis=1 - i)) for i, side in enumerate(sides))
+        factors = [side.regional_uptake(winner.sum(axis=1 - i)) for i, side in enumerate(sides)]
+        # Bounded, or the regions that fit best would draw ever more of the weight.
+        a, b = (sides[i].weights * factors[i].clip(1 / _MAX_REWEIGHTING, _MAX_REWEIGHTING) for i in (0, 1))
         problem = view.problem(a / a.sum(), b / b.sum())
         winner = ascend(problem, problem.attraction(winner[None]), 6).plans[0]
     return Verdict(view, winner, fit, imbalance, rivals)

@@ -60,7 +60,7 @@ def agreement(
     A rival counts by how often it wins when the cells are resampled and whole regions grow or shrink. They do so by
     more where the compositions already differ, because sizes are then poor evidence.
     """
-    shake = _SHAKE * np.mean([verdict.imbalance for verdict in verdicts])
+    shake = _SHAKE * float(np.mean([verdict.imbalance for verdict in verdicts]))
     smoothed = [side.geometry.smoother @ side.features for side in sides]
     smoothed = [features / max(np.sqrt((features**2).sum(axis=1).mean()), 1e-6) for features in smoothed]
     totals = [np.zeros(len(side.rows)) for side in sides]

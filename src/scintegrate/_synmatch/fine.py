@@ -9,7 +9,6 @@ from .coarse import Verdict
 from .geometry import principal_axes
 
 _AXES = 24
-_STEPS = 6
 _TEMPERATURE = 0.05
 
 
@@ -37,7 +36,8 @@ def place_cells(
     f, g = _evened(features[0], a), _evened(features[1], b)
     cross = np.mean([(w.view.first.average @ f).T @ w.winner @ (w.view.second.average @ g) for w in verdicts], axis=0)
     plan, column_scale = np.empty((len(f), len(g)), np.float32), b
-    for _ in range(_STEPS):
+    # Small samples are noisier and gain from more steps, which cost them little.
+    for _ in range(int(np.clip(2e7 / plan.size, 5, 30))):
         u, v = _common_axes(f, g, cross)
         if hinted is not None:
             u, v = np.hstack([u, hinted[0]]), np.hstack([v, hinted[1]])
@@ -66,9 +66,10 @@ def place_pairs(features: tuple[np.ndarray, np.ndarray], plan: sparse.sparray) -
 def _evened(features: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """Centre the features and lift their minor axes, on which the finer cell states lie."""
     features = features - weights @ features
-    variances, axes = principal_axes(features * np.sqrt(weights * len(weights))[:, None], _AXES)
+    n_axes = int(np.clip(len(features) // 16, 8, _AXES))
+    variances, axes = principal_axes(features * np.sqrt(weights * len(weights))[:, None], n_axes)
     stretch = (variances + 0.01 * variances[0] + 1e-9) ** -0.2
-    return (features @ axes * stretch / np.sqrt(max(np.linalg.norm(variances * stretch**2), 1e-3))).astype(np.float32)
+    return (features @ axes * stretch / np.sqrt(np.linalg.norm(variances * stretch**2).clip(1e-3))).astype(np.float32)
 
 
 def _common_axes(f: np.ndarray, g: np.ndarray, cross: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

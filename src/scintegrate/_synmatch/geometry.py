@@ -83,12 +83,13 @@ class Geometry:
 
         Modalities stress different axes, so no single distance agrees between them. This is minus the sum of four:
         the plain distance, and the angle about the mean on the axes as they are, evened out, and scaled by their noise.
+        The plain one counts twice, because it alone does not move with the mixture of cell types.
         """
         spaces = [(places, centres)] + [(unit_rows(places @ lens), unit_rows(centres @ lens)) for lens in self.lenses]
         total = np.zeros((len(places), len(centres)), np.float32)
-        for here, there in spaces:
+        for (here, there), emphasis in zip(spaces, (2, 1, 1, 1), strict=True):
             mean, spread = moments(np.sqrt(squared_distances(there, there)), weights)
-            total -= (np.sqrt(squared_distances(here, there)) - mean) / spread
+            total -= emphasis * (np.sqrt(squared_distances(here, there)) - mean) / spread
         return total
 
     def features(self, rng: np.random.Generator, n_centres: int = 192, rank: int = 32) -> np.ndarray:

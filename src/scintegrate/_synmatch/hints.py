@@ -63,13 +63,13 @@ def directions(embedding: np.ndarray) -> np.ndarray:
 
 def _regress(known: np.ndarray, targets: np.ndarray, asked: np.ndarray, penalty: float) -> tuple[np.ndarray, float]:
     """Predict the targets at `asked` by ridge regression. Also returns the strength of its leave-one-out fit."""
-    known, targets = known.astype(np.float64), targets.astype(np.float64)
+    centre, mean = known.mean(axis=0, dtype=np.float64), targets.mean(axis=0, dtype=np.float64)
+    known, targets = known - centre, targets - mean
     inverse = np.linalg.inv(known.T @ known + penalty * np.eye(known.shape[1]))
     slopes = inverse @ (known.T @ targets)
-    leverage = np.einsum("ij,ij->i", known @ inverse, known)
-    error = (((targets - known @ slopes) / (1 - leverage[:, None])) ** 2).sum()
-    spread = ((targets - targets.mean(axis=0)) ** 2).sum()
-    return asked @ slopes, float(np.clip((spread - error) / (_CONVINCING * spread + 1e-12), 0, 1))
+    leverage = np.einsum("ij,ij->i", known @ inverse, known) + 1 / len(known)
+    error, spread = (((targets - known @ slopes) / (1 - leverage[:, None]).clip(1e-6)) ** 2).sum(), (targets**2).sum()
+    return mean + (asked - centre) @ slopes, float(np.clip((spread - error) / (_CONVINCING * spread + 1e-12), 0, 1))
 
 
 def _by_distance(u: np.ndarray, v: np.ndarray, strength: float) -> Evidence:
@@ -102,7 +102,7 @@ def _from_labels(labels: tuple[np.ndarray, np.ndarray], first: Side, second: Sid
 def _spread(side: Side, codes: np.ndarray, n_labels: int) -> tuple[np.ndarray, float]:
     """Return each sampled cell's probability of each label. A row sums to less than 1 far from any labelled cell."""
     smoother, one_hot = side.geometry.smoother, np.eye(n_labels, dtype=np.float32)
-    features = np.column_stack([(side.features + smoother @ side.features) / 2, np.ones(len(side.rows))])
+    features = (side.features + smoother @ side.features) / 2
     labelled = np.flatnonzero(codes >= 0)
     taught = labelled[:: len(labelled) // 20_000 + 1]
     scores, strength = _regress(side.ties[taught] @ features, one_hot[codes[taught]], features, 0.1)

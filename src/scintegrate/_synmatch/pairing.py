@@ -73,7 +73,8 @@ def assign(
 
     A cell takes up to its `room` of partners, which on the first side is 0 or 1. `demand` is how many cells would
     choose each cell of the second side. Cells with different labels (-1 is none) are never paired. Large inputs are
-    solved region by region, and the cells left over meet again in new regions.
+    solved region by region, and the cells left over meet again in new regions. Once those are mostly one-sided,
+    they meet in random groups, which span the whole space.
     """
     first, second = coordinates
     free, spare = np.flatnonzero(room[0]), room[1].copy()
@@ -89,6 +90,7 @@ def assign(
         near = costs[rows, columns] < np.float32(reach**2)
         return np.column_stack([u[rows[near]], v[columns[near]]])
 
+    scattered = False
     while len(free) and spare.any():
         offered = np.minimum(spare, np.maximum(demand, 2 * -(-len(free) // np.count_nonzero(spare))))
         # Shuffled, so that ties are not broken by row order.
@@ -96,27 +98,34 @@ def assign(
         slots = np.repeat(order, offered[order])
         repeated = (np.diff(slots, prepend=-1) == 0) | (spare < room[1])[slots]
         whole = len(free) * len(slots) <= _EXACT_PAIRS
-        regions = [(free, slots, repeated)] if whole else _shared_regions(first, free, second, slots, repeated, rng)
+        parts = _parts(first, free, second, slots, whole, scattered, rng)
+        regions = ((free[u], slots[v], repeated[v]) for u, v in parts)
         pairs = np.concatenate(list(pool.map(solve, regions)))
         found.append(pairs)
         progress = len(pairs) / min(len(free), len(slots))
         free = np.setdiff1d(free, pairs[:, 0], assume_unique=True)
         exhausted = (offered == spare).all()
         spare -= np.bincount(pairs[:, 1], minlength=len(spare))
-        if progress < 0.02 or (whole and exhausted):
+        if (whole and exhausted) or ((whole or scattered) and progress < 0.02):
             break
+        scattered |= progress < 0.3
     return np.concatenate(found)
 
 
-def _shared_regions(
+def _parts(
     first: np.ndarray,
     free: np.ndarray,
     second: np.ndarray,
     slots: np.ndarray,
-    repeated: np.ndarray,
+    whole: bool,
+    scattered: bool,
     rng: np.random.Generator,
-) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
+) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Yield positions in `free` and `slots` to solve together: all, random shares of them, or compact regions."""
+    if whole or scattered:
+        count = 1 if whole else -(-(len(free) + len(slots)) // _ASSIGNED_LEAF)
+        yield from ((np.arange(i, len(free), count), np.arange(i, len(slots), count)) for i in range(count))
+        return
     pooled = np.concatenate([first[free], second[slots]])
     for inside, _ in _regions(pooled, pooled[:0], _ASSIGNED_LEAF, rng):
-        places = inside[inside >= len(free)] - len(free)
-        yield free[inside[inside < len(free)]], slots[places], repeated[places]
+        yield inside[inside < len(free)], inside[inside >= len(free)] - len(free)

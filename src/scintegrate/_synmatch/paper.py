@@ -1,4 +1,4 @@
-"""Synmatch as published (Hristov, Bilmes and Noble 2022): greedy matching, through meta-cells when cells are many."""
+"""Synmatch as published: greedy matching, through meta-cells when cells are many."""
 
 from dataclasses import dataclass
 from typing import Literal
