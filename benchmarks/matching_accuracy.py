@@ -73,9 +73,8 @@ def report(tasks):
                 ]
     print(medians(rows))
     bad, good, warned = np.array(runs, bool).T
-    print(
-        f"warned on {warned[bad].sum()} of {bad.sum()} bad runs; silent on {(~warned[good]).sum()} of {good.sum()} good runs"
-    )
+    print(f"warned on {warned[bad].sum()} of {bad.sum()} bad runs")
+    print(f"silent on {(~warned[good]).sum()} of {good.sum()} good runs")
 
 
 def coassays():

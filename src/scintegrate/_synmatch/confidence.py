@@ -6,13 +6,16 @@ import numpy as np
 from scipy.special import expit, softmax
 
 from .coarse import Verdict
+from .hints import Evidence
 from .side import Side
 from .transport import RIGIDITY
 
-# Unrelated modalities reach a fit of 0.72 to 0.87, since some plan always fits. Related ones mostly exceed this.
-MIN_FIT = 0.875
+# Some plan always fits, even between unrelated modalities, and a better one where regions are reweighted freely.
+# So the fit that is required rises with the imbalance.
+_IMBALANCES = (0.08, 0.10)
+_REQUIRED_FITS = (0.87, 0.905)
 # Two clusters that could as well be swapped have an agreement of just over a half.
-DOUBTFUL = 0.62
+_DOUBTFUL = 0.59
 _MAX_DOUBTFUL = 0.3
 _DRAWS = 64
 _SCORE_NOISE = 0.002
@@ -47,20 +50,48 @@ class Diagnosis:
         return self.doubtful > _MAX_DOUBTFUL
 
 
-def support_of_fit(fit: float) -> float:
+def required_fit(imbalance: float) -> float:
+    """Return the fit that tells related modalities from unrelated ones."""
+    return float(np.interp(imbalance, _IMBALANCES, _REQUIRED_FITS))
+
+
+def _fit_and_imbalance(verdicts: list[Verdict]) -> list[float]:
+    return np.mean([(verdict.fit, verdict.imbalance) for verdict in verdicts], axis=0).tolist()
+
+
+def support_of_shapes(verdicts: list[Verdict]) -> float:
     """Return the trust that structure alone earns."""
-    return float(expit((fit - MIN_FIT) / 0.008))
+    fit, imbalance = _fit_and_imbalance(verdicts)
+    return float(expit((fit - required_fit(imbalance)) / 0.008))
 
 
-def agreement(
-    sides: tuple[Side, Side], verdicts: list[Verdict], answer: list[np.ndarray], rng: np.random.Generator
+def diagnose(
+    sides: tuple[Side, Side],
+    evidence: Evidence | None,
+    verdicts: list[Verdict],
+    answer: list[np.ndarray],
+    rng: np.random.Generator,
+) -> tuple[list[np.ndarray], Diagnosis]:
+    """Judge an answer, given as a plan in each view. Returns every cell's reliability, and the diagnosis."""
+    fit, imbalance = _fit_and_imbalance(verdicts)
+    agreed = _agreement(sides, verdicts, answer, _SHAKE * imbalance, rng)
+    support = max(support_of_shapes(verdicts), 0.0 if evidence is None else evidence.strength)
+    reliability = [
+        side.ties @ (support * own).astype(np.float32) * ~side.blank for side, own in zip(sides, agreed, strict=True)
+    ]
+    # One side may rightly have regions to spare, on which no two plans need agree.
+    agreement, doubtful = max(own.mean() for own in agreed), min((own < _DOUBTFUL).mean() for own in agreed)
+    return reliability, Diagnosis(fit, imbalance, float(agreement), float(doubtful), support)
+
+
+def _agreement(
+    sides: tuple[Side, Side], verdicts: list[Verdict], answer: list[np.ndarray], shake: float, rng: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return, for each side's sampled cells, how well the rivals agree with each view's plan in `answer`.
 
-    A rival counts by how often it wins when the cells are resampled and whole regions grow or shrink. They do so by
-    more where the compositions already differ, because sizes are then poor evidence.
+    A rival counts by how often it wins when the cells are resampled and whole regions grow or shrink by about
+    `shake`. That is more where the compositions already differ, because sizes are then poor evidence.
     """
-    shake = _SHAKE * float(np.mean([verdict.imbalance for verdict in verdicts]))
     smoothed = [side.geometry.smoother @ side.features for side in sides]
     smoothed = [features / max(np.sqrt((features**2).sum(axis=1).mean()), 1e-6) for features in smoothed]
     totals = [np.zeros(len(side.rows)) for side in sides]

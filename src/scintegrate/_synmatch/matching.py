@@ -8,7 +8,7 @@ from scipy import sparse
 from .._numerics.threads import Pool
 from .._numerics.voting import heaviest, indicator, row_shares
 from .coarse import Verdict, match_regions
-from .confidence import DOUBTFUL, TOLERANCE, Diagnosis, agreement, support_of_fit
+from .confidence import TOLERANCE, Diagnosis, diagnose, support_of_shapes
 from .fine import place_cells, place_pairs
 from .hints import Evidence, Hints, directions, weigh
 from .pairing import assign, soft_matches
@@ -59,30 +59,26 @@ def match(
     if hints.shared is not None:
         hints = replace(hints, shared=(directions(hints.shared[0]), directions(hints.shared[1])))
     sides, evidence, verdicts = _survey(x, y, hints, rng, pool)
-    places = None if evidence is None else list(evidence.places)
-    if places is not None and hints.shared is not None and evidence is not None:
-        # Where the shapes fit badly, what they cannot explain of the embedding is more likely signal than noise.
-        weight = np.float32(np.sqrt(_RAW_EMBEDDING_WEIGHT * (1 - support_of_fit(_fit(verdicts)))))
-        places = [np.hstack([places[i], weight * hints.shared[i][sides[i].rows]]) for i in (0, 1)]
-    placement = place_cells((sides[0].features, sides[1].features), verdicts, places)
+    features = sides[0].features, sides[1].features
+    placement = place_cells(features, verdicts, _hinted_places(sides, evidence, hints, verdicts))
     coordinates = [sides[i].extend(placement.coordinates[i], hints.shared and hints.shared[i]) for i in (0, 1)]
-    uptake = [side.ties @ own.astype(np.float32) for side, own in zip(sides, placement.uptake, strict=True)]
-    reliability, diagnosis = _diagnose(sides, evidence, verdicts, [verdict.winner for verdict in verdicts], rng)
-    reliability = [own * np.clip(taken / _MIN_UPTAKE - 1, 0, 1) for own, taken in zip(reliability, uptake, strict=True)]
-    del sides
+    uptake = [sides[i].ties @ placement.uptake[i].astype(np.float32) for i in (0, 1)]
+    reliability, diagnosis = diagnose(sides, evidence, verdicts, [verdict.winner for verdict in verdicts], rng)
+    del sides  # the largest arrays
 
-    labels = hints.labels or (np.full(len(x), -1), np.full(len(y), -1))
     edges = [soft_matches(coordinates[i], coordinates[1 - i], rng, pool) for i in (0, 1)]
-    large, small = (0, 1) if len(x) >= len(y) else (1, 0)
-    room = [
-        np.full(len(side), min(capacity, len(coordinates[large])) if i == small else 1) for i, side in enumerate((x, y))
-    ]
     for i in (0, 1):
-        room[i] -= np.bincount(hints.pairs[:, i], minlength=len(room[i]))
-        room[i][allow_unmatched & (uptake[i] < _MIN_UPTAKE)] = 0
+        reliability[i] *= np.clip(uptake[i] / _MIN_UPTAKE - 1, 0, 1)
         if hints.labels is not None:
-            edges[i], kept = _without_conflicts(edges[i], labels[i], labels[1 - i])
+            edges[i], kept = _without_conflicts(edges[i], hints.labels[i], hints.labels[1 - i])
             reliability[i] *= kept
+
+    large, small = (0, 1) if len(x) >= len(y) else (1, 0)
+    most = {large: 1, small: min(capacity, len(coordinates[large]))}
+    room = [most[i] - np.bincount(hints.pairs[:, i], minlength=len(coordinates[i])) for i in (0, 1)]
+    if allow_unmatched:
+        room = [room[i] * (uptake[i] >= _MIN_UPTAKE) for i in (0, 1)]
+    labels = hints.labels or (np.full(len(x), -1), np.full(len(y), -1))
     found = assign(
         (coordinates[large], coordinates[small]),
         (room[large], room[small]),
@@ -109,7 +105,7 @@ def match_like_paper(
         groupings = verdict.view.first, verdict.view.second
         u, v = (tied @ indicator(own.groups, len(own.weights)) for tied, own in zip(ties, groupings, strict=True))
         answer.append((u.T @ v).toarray())
-    reliability, diagnosis = _diagnose(sides, evidence, verdicts, answer, rng)
+    reliability, diagnosis = diagnose(sides, evidence, verdicts, answer, rng)
     edges = [soft_matches(coordinates[i], coordinates[1 - i], rng, pool) for i in (0, 1)]
     return _finish(pairs[len(known) :], known, coordinates, edges, reliability, diagnosis)
 
@@ -123,28 +119,17 @@ def _survey(
     return (first, second), evidence, match_regions(first.geometry, second.geometry, gains, rng, pool)
 
 
-def _fit(verdicts: list[Verdict]) -> float:
-    return float(np.mean([verdict.fit for verdict in verdicts]))
-
-
-def _diagnose(
-    sides: tuple[Side, Side],
-    evidence: Evidence | None,
-    verdicts: list[Verdict],
-    answer: list[np.ndarray],
-    rng: np.random.Generator,
-) -> tuple[list[np.ndarray], Diagnosis]:
-    """Return every cell's reliability, and the diagnosis."""
-    agreed = agreement(sides, verdicts, answer, rng)
-    # One side may rightly have regions to spare, on which no two plans need agree.
-    overall = max(float(own.mean()) for own in agreed), min(float((own < DOUBTFUL).mean()) for own in agreed)
-    support = max(support_of_fit(_fit(verdicts)), 0.0 if evidence is None else evidence.strength)
-    diagnosis = Diagnosis(
-        _fit(verdicts), float(np.mean([verdict.imbalance for verdict in verdicts])), *overall, support
-    )
-    return [
-        side.ties @ (support * own).astype(np.float32) * ~side.blank for side, own in zip(sides, agreed, strict=True)
-    ], diagnosis
+def _hinted_places(
+    sides: tuple[Side, Side], evidence: Evidence | None, hints: Hints, verdicts: list[Verdict]
+) -> list[np.ndarray] | None:
+    """Return what the hints add to the sampled cells' coordinates."""
+    if evidence is None:
+        return None
+    if hints.shared is None:
+        return list(evidence.places)
+    # Where the shapes fit badly, what they cannot explain of the embedding is more likely signal than noise.
+    weight = np.float32(np.sqrt(_RAW_EMBEDDING_WEIGHT * (1 - support_of_shapes(verdicts))))
+    return [np.hstack([evidence.places[i], weight * hints.shared[i][sides[i].rows]]) for i in (0, 1)]
 
 
 def _without_conflicts(

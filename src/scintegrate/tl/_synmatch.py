@@ -13,7 +13,7 @@ from .._annotated.checks import check_choice, check_count, check_key_added
 from .._annotated.matching import DEFAULT_KEY, check_key_is_free, check_takes_results, confidence_key, store_matching
 from .._annotated.modalities import PerModality
 from .._numerics.threads import thread_pool
-from .._synmatch.confidence import MIN_FIT, Diagnosis
+from .._synmatch.confidence import Diagnosis, required_fit
 from .._synmatch.hints import Hints
 from .._synmatch.matching import match, match_like_paper
 from .._synmatch.paper import MAX_DIFFUSED, MAX_GROUPS, Link, PaperOptions
@@ -183,7 +183,8 @@ def _paper_options(
 
 def _warn_if_unsettled(diagnosis: Diagnosis, pair: tuple[str, str], flavor: str, key: str) -> None:
     if diagnosis.unlike:
-        cause = f"their shapes fit no better than unrelated ones can (fit {diagnosis.fit:.3f}, below {MIN_FIT})"
+        needed = required_fit(diagnosis.imbalance)
+        cause = f"their shapes fit no better than unrelated ones can (fit {diagnosis.fit:.3f}, below {needed:.3f})"
     elif diagnosis.contested:
         cause = f"quite different matchings fit about as well for {diagnosis.doubtful:.0%} of the cells"
     else:
