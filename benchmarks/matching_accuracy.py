@@ -147,16 +147,25 @@ def shared():
     own, weak, types = ([side[order] for side, order in zip(both, orders, strict=True)] for both in (own, weak, types))
 
     nearest = (NearestNeighbors(n_neighbors=1).fit(weak[1 - i]).kneighbors(weak[i])[1][:, 0] for i in (0, 1))
-    row = {"task": "embedding alone", "foscttm": scorer.foscttm(*own, scorer.Answer(*nearest))}
+    row = {
+        "task": "embedding alone",
+        "foscttm": scorer.foscttm(*own, scorer.Answer(*scorer.assign(weak[0] @ weak[1].T))),
+    }
+    row["foscttm, nearest"] = scorer.foscttm(*own, scorer.Answer(*nearest))
     rows = [row | {"accuracy": KNeighborsClassifier(12).fit(weak[0], types[0]).score(weak[1], types[1])}]
     for task, hints in {"structure alone": {}, "both": {"shared_rep": "weak"}}.items():
-        for seed in args.seeds:
+        for seed in args.seeds[:3]:
             mdata = as_mudata(*own, label=types, pair_id=[np.arange(len(own[0]))] * 2)
             mdata["u"].obsm["weak"], mdata["v"].obsm["weak"] = weak
-            mdata.mod["v"] = mdata["v"][np.random.default_rng(seed).permutation(len(own[1]))].copy()
-            warned = match(mdata, seed, **hints)
-            foscttm = si.metrics.matching(mdata, pair_key="pair_id")["foscttm"]
-            rows.append({"task": task, "foscttm": foscttm, "accuracy": accuracy(mdata), "warned": warned})
+            order = np.random.default_rng(seed).permutation(len(own[1]))
+            mdata.mod["v"] = mdata["v"][order].copy()
+            row = {"task": task, "warned": match(mdata, seed, **hints), "accuracy": accuracy(mdata)}
+            row["foscttm"] = si.metrics.matching(mdata, pair_key="pair_id")["foscttm"]
+            forward, backward = (
+                np.asarray(si.get.matching(mdata, pair).argmax(axis=1)).ravel() for pair in (("u", "v"), ("v", "u"))
+            )
+            heaviest = scorer.Answer(order[forward], backward[np.argsort(order)])
+            rows.append(row | {"foscttm, nearest": scorer.foscttm(*own, heaviest)})
     print(medians(rows))
 
 

@@ -113,7 +113,7 @@ def match_regions(
     views, found = zip(*pool.map(propose, range(_VIEWS)), strict=True)
     lead = views[0].problem()
     gathered = np.concatenate([views[0].adopt(own.plans, view) for view, own in zip(views, found, strict=True)])
-    proposals = ascend(lead, lead.attraction(gathered), 6).best_distinct(_PROPOSALS).plans
+    proposals = ascend(lead, lead.attraction(gathered), 6).best_distinct(lead, _PROPOSALS).plans
 
     def judge(view: View) -> Plans:
         problem = view.problem()

@@ -6,6 +6,7 @@ import numpy as np
 from scipy.special import expit, softmax
 
 from .coarse import Verdict
+from .geometry import principal_axes
 from .hints import Evidence
 from .side import Side
 from .transport import RIGIDITY
@@ -20,6 +21,7 @@ _MAX_DOUBTFUL = 0.3
 _DRAWS = 64
 _SCORE_NOISE = 0.002
 _SHAKE = 2.5
+_MAX_AXIS_SHARE = 0.15
 # The squared distance, where two random cells are 2 apart, at which two answers count as different.
 TOLERANCE = 0.7
 
@@ -92,8 +94,7 @@ def _agreement(
     A rival counts by how often it wins when the cells are resampled and whole regions grow or shrink by about
     `shake`. That is more where the compositions already differ, because sizes are then poor evidence.
     """
-    smoothed = [side.geometry.smoother @ side.features for side in sides]
-    smoothed = [features / max(np.sqrt((features**2).sum(axis=1).mean()), 1e-6) for features in smoothed]
+    smoothed = [_landscape(side) for side in sides]
     totals = [np.zeros(len(side.rows)) for side in sides]
     for verdict, plan in zip(verdicts, answer, strict=True):
         first, second, rivals = verdict.view.first, verdict.view.second, verdict.rivals.plans
@@ -106,6 +107,15 @@ def _agreement(
         totals[0] += (wins @ _concord(rivals, plan, second.average @ smoothed[1]))[first.groups]
         totals[1] += (wins @ _concord(rivals.mT, plan.T, first.average @ smoothed[0]))[second.groups]
     return totals[0] / len(verdicts), totals[1] / len(verdicts)
+
+
+def _landscape(side: Side) -> np.ndarray:
+    """Return denoised coordinates of the sample in which one dominant split does not hide a swap of smaller types."""
+    places = side.geometry.smoother @ side.features
+    places = places - places.mean(axis=0)
+    variances, axes = principal_axes(places, places.shape[1])
+    ceiling = np.minimum(variances, _MAX_AXIS_SHARE * variances.sum())
+    return places @ axes * np.sqrt(ceiling / (variances + 1e-12) / (ceiling.sum() + 1e-12))
 
 
 def _concord(rivals: np.ndarray, plan: np.ndarray, places: np.ndarray) -> np.ndarray:

@@ -18,9 +18,9 @@ from .side import Side
 # A cell that the plan gives less than this share of its weight has no counterpart.
 _MIN_UPTAKE = 0.25
 # In coordinates where two random cells are sqrt(2) apart.
-_REACH = 1.0
+_REACH = 0.9
 _NO_REACH = 30.0
-_RAW_EMBEDDING_WEIGHT = 3.0
+_RAW_EMBEDDING_WEIGHT = 2.0
 
 
 @dataclass(frozen=True)
@@ -84,7 +84,7 @@ def match(
         (room[large], room[small]),
         (labels[large], labels[small]),
         np.bincount(heaviest(edges[large])[0], minlength=len(room[small])),
-        _REACH if allow_unmatched else _NO_REACH,
+        _reach(coordinates[small], coordinates[large], edges[small]) if allow_unmatched else _NO_REACH,
         rng,
         pool,
     )
@@ -125,11 +125,21 @@ def _hinted_places(
     """Return what the hints add to the sampled cells' coordinates."""
     if evidence is None:
         return None
+    doubt = 1 - support_of_shapes(verdicts)
     if hints.shared is None:
-        return list(evidence.places)
+        # A few pairs settle the regions, but within regions that fit well they only add their own noise.
+        weight = np.float32(1 if hints.labels is not None else 0.3 + 0.7 * np.sqrt(doubt))
+        return [weight * places for places in evidence.places]
     # Where the shapes fit badly, what they cannot explain of the embedding is more likely signal than noise.
-    weight = np.float32(np.sqrt(_RAW_EMBEDDING_WEIGHT * (1 - support_of_shapes(verdicts))))
+    weight = np.float32(np.sqrt(_RAW_EMBEDDING_WEIGHT * doubt))
     return [np.hstack([evidence.places[i], weight * hints.shared[i][sides[i].rows]]) for i in (0, 1)]
+
+
+def _reach(own: np.ndarray, other: np.ndarray, edges: sparse.csr_array) -> float:
+    """Return the distance beyond which cells are unlike. It grows with the noise, which parts even the nearest cells."""
+    step = len(own) // 2_000 + 1
+    gaps = np.linalg.norm(own[::step] - other[heaviest(edges[::step])[0]], axis=1)
+    return _REACH + float(np.median(gaps))
 
 
 def _without_conflicts(

@@ -17,6 +17,7 @@ from .._numerics.neighbors import unit_rows
 
 RIGIDITY = 0.2
 TEMPERATURE = 0.025
+_ALIKE = 0.98
 
 
 @dataclass(frozen=True)
@@ -57,15 +58,22 @@ class Plans:
             np.concatenate([self.scores, other.scores]),
         )
 
-    def best_distinct(self, count: int) -> "Plans":
+    def best_distinct(self, problem: Problem, count: int) -> "Plans":
         """Return the best plans, passing over near copies of better ones."""
-        directions = unit_rows(self.attractions.reshape(len(self.scores), -1))
-        alike = directions @ directions.T > 0.98
+        # Compared after a local blur: attractions would differ only along the few axes that dominate them.
+        blurred = _blur(problem.u, problem.a).T @ self.plans @ _blur(problem.v, problem.b)
+        roots = unit_rows(np.sqrt(blurred).reshape(len(self.scores), -1))
+        alike = roots @ roots.T > _ALIKE
         kept: list[int] = []
         for plan in np.argsort(-self.scores, kind="stable"):
             if len(kept) < count and not alike[plan, kept].any():
                 kept.append(plan)
         return self[kept]
+
+
+def _blur(similarity: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    near = np.exp(np.maximum(3 * (similarity - similarity.max()), -20)) * weights
+    return near / near.sum(axis=1, keepdims=True)
 
 
 def ascend(problem: Problem, attractions: np.ndarray, steps: int, start: float = TEMPERATURE) -> Plans:
@@ -117,10 +125,10 @@ def search(problem: Problem, rng: np.random.Generator, *, count: int, starts: in
     """Return good, distinct optima: from random starts, then from variations on the best so far."""
     found = ascend(problem, _random_rotations(problem, starts, rng), 14, start=0.25)
     for _ in range(rounds):
-        found = found.best_distinct(4)
+        found = found.best_distinct(problem, 4)
         varied = [_swap(problem, found.attractions[start % len(found.scores)], rng) for start in range(starts)]
         found += ascend(problem, np.stack(varied), 9, start=0.06)
-    return found.best_distinct(count)
+    return found.best_distinct(problem, count)
 
 
 def _random_rotations(problem: Problem, count: int, rng: np.random.Generator) -> np.ndarray:
