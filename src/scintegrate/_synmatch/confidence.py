@@ -13,8 +13,8 @@ from .transport import RIGIDITY
 
 # Some plan always fits, even between unrelated modalities, and a better one where regions are reweighted freely.
 # So the fit that is required rises with the imbalance.
-_IMBALANCES = (0.08, 0.10)
-_REQUIRED_FITS = (0.87, 0.905)
+_IMBALANCES = (0.08, 0.10, 0.20, 0.35)
+_REQUIRED_FITS = (0.87, 0.905, 0.905, 0.98)
 # Two clusters that could as well be swapped have an agreement of just over a half.
 _DOUBTFUL = 0.59
 _MAX_DOUBTFUL = 0.3

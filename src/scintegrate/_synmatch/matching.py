@@ -136,7 +136,7 @@ def _hinted_places(
 
 
 def _reach(own: np.ndarray, other: np.ndarray, edges: sparse.csr_array) -> float:
-    """Return the distance beyond which cells are unlike. It grows with the noise, which parts even the nearest cells."""
+    """Return the distance beyond which cells are unlike. Noise parts even the nearest cells, and so raises it."""
     step = len(own) // 2_000 + 1
     gaps = np.linalg.norm(own[::step] - other[heaviest(edges[::step])[0]], axis=1)
     return _REACH + float(np.median(gaps))

@@ -151,7 +151,7 @@ def synmatch(
         params["rng"] = rng
     mdata = mdata.copy() if copy else mdata
     store_matching(mdata, pair, key_added, result, params)
-    logger.info("Matched %r and %r: %s.", *pair, result.diagnosis)
+    logger.info("Matched %r and %r, with a fit of %.3f.", *pair, result.diagnosis.fit)
     _warn_if_unsettled(result.diagnosis, pair, flavor, key_added)
     return mdata if copy else None
 
