@@ -72,7 +72,7 @@ def combine(columns: Sequence[pd.Categorical]) -> pd.Categorical:
 
 def batch_labels(adata: AnnData, batch_key: BatchKey) -> pd.Categorical:
     """Return each cell's batch, from one column, from several, or from none."""
-    keys = list(batch_key) if pd.api.types.is_list_like(batch_key) else [] if batch_key is None else [batch_key]  # type: ignore[arg-type]
+    keys: Any = batch_key if pd.api.types.is_list_like(batch_key) else [] if batch_key is None else [batch_key]
     columns = []
     for key in keys:
         labels = as_names(column(adata.obs, key))

@@ -13,7 +13,7 @@ from pandas.api.types import union_categoricals
 from .._blocks.sources import is_lazy
 from .._blocks.stack import Part, StackedMatrix
 from .batches import Batches, BatchKey, as_batches, as_names, batch_labels, column, combine
-from .checks import check_key, check_not_backed_view, listed
+from .checks import check_copyable, check_key, check_not_backed_view, listed
 
 RAW = "raw"
 MEASURED = "measured"
@@ -60,6 +60,14 @@ def objects_of(data: Data) -> list[AnnData]:
     """Return the AnnData objects of an input."""
     named = datasets_of(data)
     return [data] if named is None else list(named.values())
+
+
+def copy_of(data: Data) -> Data:
+    """Return a copy of an input that is in memory."""
+    for adata in objects_of(data):
+        check_not_backed_view(adata)
+        check_copyable(adata)
+    return {name: adata.copy() for name, adata in data.items()} if isinstance(data, Mapping) else data.copy()
 
 
 def pick_matrix(adata: AnnData, layer: str | None) -> tuple[Any, pd.Index, bool]:
@@ -153,8 +161,8 @@ def _measured_table(members: list[Member], batches: Batches, genes: pd.Index, st
                 check_key(name, names, f"uns[{MEASURED!r}], which lists the genes of each obs[{key!r}]")
                 own = np.asarray(adata.varm[MEASURED])[:, names.index(name)]
                 restrict(pairs[pairs // len(batches) == place] % len(batches), member.columns[own])
-    for place, own in zip(batches.find(list(stated), "measured"), stated.values(), strict=True):
-        restrict(place, np.flatnonzero(gene_mask(members, genes, own, "measured")))
+    for batch, marks in zip(batches.find(list(stated), "measured"), stated.values(), strict=True):
+        restrict(batch, np.flatnonzero(gene_mask(members, genes, marks, "measured")))
     return table
 
 

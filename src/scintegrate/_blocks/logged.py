@@ -8,7 +8,7 @@ from .sources import Source
 
 _CELLS_OF_A_BATCH, _SKIPPED_ROWS = 16, 64
 _LARGEST_LOGARITHM = 21
-_LOG_BASES = np.log([[np.e], [2], [10]])
+_LOG_BASES = np.log([np.e, 2, 10])[:, None]
 
 
 def logged_batches(source: Source, batches: NDArray[np.int32]) -> list[int]:

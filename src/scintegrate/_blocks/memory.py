@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from .._inmf.products import padded_width
 from .._numerics.threads import thread_count
+from .reader import Resources
 from .spans import plan_spans
 
 _MIB = 1 << 20
@@ -55,9 +56,16 @@ def share_memory(demand: Demand, limit: int | str | None, n_jobs: int | None, *,
         )
     threads = min(thread_count(n_jobs), (room - demand.fixed) // demand.per_thread)
     spare = room - demand.fixed - threads * demand.per_thread
-    if limit is None:
-        spare = min(spare, _BACKED_CACHE if lazy else psutil.virtual_memory().available // 2)
-    return threads, spare
+    return threads, spare if limit is not None else min(spare, _default_cache(lazy=lazy))
+
+
+def light_resources(n_jobs: int | None, *, lazy: bool) -> Resources:
+    """Return what a call may use that reads a matrix but fits nothing."""
+    return Resources(n_jobs, _default_cache(lazy=lazy))
+
+
+def _default_cache(*, lazy: bool) -> int:
+    return _BACKED_CACHE if lazy else psutil.virtual_memory().available // 2
 
 
 def _parse_bytes(limit: int | str) -> int:

@@ -33,6 +33,7 @@ class Resources:
     cache_bytes: int = 0
     scratch_dir: str | os.PathLike[str] | None = None
     progress: bool | None = None
+    client: Any = None
 
 
 class Reader:
@@ -72,7 +73,14 @@ class Reader:
         moments = total_moments(kept(), self._n_cells, len(genes))
         if self._store.scratch_bytes:
             logger.info("Wrote %d bytes of scratch data.", self._store.scratch_bytes)
-        return LocalCells(pieces, self.pool), moments
+        self._cells = LocalCells(pieces, self.pool)
+        pieces.clear()
+        return self._cells, moments
+
+    def release(self) -> None:
+        """Free the blocks, once every result has been taken from them."""
+        self._cells.blocks.clear()
+        self._store.close()
 
 
 @contextmanager

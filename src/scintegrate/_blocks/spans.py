@@ -111,7 +111,7 @@ def cache_span(
     order = np.argsort(span.batches, kind="stable")
     lengths = np.concatenate([np.diff(chunk.indptr) for chunk in chunks])
     indptr = np.concatenate([[0], np.cumsum(lengths[order])])
-    destinations = np.empty(len(order), np.int64)
+    destinations: NDArray = np.empty(len(order), np.int64)
     destinations[order] = indptr[:-1]
     genes, values = np.empty(indptr[-1], columns.dtype), np.empty(indptr[-1], np.float32)
     while chunks:

@@ -73,7 +73,7 @@ def _select(
             # A branch on each gene could not be predicted, so mark 64 in a word and then visit its set bits.
             marks = np.uint64(0)
             for bit in range(min(word, stop - start)):
-                marks |= np.uint64(columns[np.uint32(genes[start + bit])] != dropped) << bit
+                marks |= np.uint64(columns[np.uint32(genes[start + bit])] != dropped) << np.uint64(bit)
             while marks:
                 position = start + np.uint64(trailing_zeros(marks))
                 kept_genes[kept], kept_values[kept] = columns[np.uint32(genes[position])], values[position]

@@ -27,12 +27,18 @@ def memberships(H: NDArray[np.float32]) -> NDArray[np.float32]:
 
 
 def align_centroids(
-    H: NDArray[np.float32], batches: NDArray[np.int32], n_batches: int, ridge: float, pool: Pool
+    H: NDArray[np.float32],
+    batches: NDArray[np.int32],
+    n_batches: int,
+    ridge: float,
+    pool: Pool,
+    reference: CentroidAlignment | None = None,
 ) -> tuple[NDArray[np.float32], CentroidAlignment]:
     """Return the aligned embedding, and the statistics that define it.
 
     For each factor, the standardised H is regressed on an intercept and the batch indicators, weighted by membership
     and with a ridge on the indicators. The closed form needs only each batch's weight and weighted sum.
+    With a `reference`, these batches move to its centroids, in its coordinates.
     """
     chunks = group_chunks(batches)
     k = H.shape[1]
@@ -52,11 +58,15 @@ def align_centroids(
     variance = (squares - len(H) * mean**2) / max(len(H) - 1, 1)
     # A constant factor varies by rounding alone, which must not be blown up.
     deviation = np.sqrt(np.where(variance > 1e-10 * mean**2, variance, np.inf))
+    if reference is not None:
+        mean, deviation = reference.mean.astype(float), reference.deviation.astype(float)
     weighted_sum = (weighted_sum - weight * mean) / deviation
     say = ridge / (weight + ridge)
     centroids = (say * weighted_sum).sum(axis=0) / np.maximum((say * weight).sum(axis=0), 1e-300)
+    centroids = centroids if reference is None else reference.centroids
     shifts = (weighted_sum - weight * centroids) / (weight + ridge)
-    alignment = CentroidAlignment(*(array.astype(np.float32) for array in (mean, deviation, centroids, shifts)), ridge)
+    mean, deviation, centroids, shifts = (array.astype(np.float32) for array in (mean, deviation, centroids, shifts))
+    alignment = CentroidAlignment(mean, deviation, centroids, shifts, ridge)
 
     embedding = np.empty_like(H)
 

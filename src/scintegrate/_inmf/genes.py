@@ -1,11 +1,14 @@
 """Choosing genes from their moments in each batch."""
 
 from dataclasses import dataclass
-from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy.special import ndtri
+
+from .._numerics.groups import group_chunks
+
+_ALPHA, _LEAST_LOG_RATIO = 0.99, 0.1
 
 
 @dataclass(frozen=True)
@@ -34,12 +37,6 @@ class Selection:
     score: NDArray[np.float64]
 
 
-def _voters(moments: Moments, batches: NDArray[np.intp]) -> NDArray[np.intp]:
-    """Drop the batches that have no variance to speak of, unless none would be left."""
-    able = batches[(moments.n_cells[batches] > 1) & (moments.inverse_totals[batches] > 0)]
-    return able if len(able) else batches
-
-
 def _best(n_batches: NDArray, score: NDArray, eligible: NDArray[np.bool_], n_top: int | None) -> Selection:
     order = np.lexsort((-score, -n_batches))
     chosen = np.zeros(len(score), bool)
@@ -47,65 +44,87 @@ def _best(n_batches: NDArray, score: NDArray, eligible: NDArray[np.bool_], n_top
     return Selection(chosen, n_batches, score)
 
 
-def by_dispersion(moments: Moments, batches: NDArray[np.intp], n_top: int, eligible: NDArray[np.bool_]) -> Selection:
-    """Rank as Cell Ranger does: by how many batches flag a gene, then by its mean normalised dispersion."""
-    batches = _voters(moments, batches)
-    n_batches, score = np.zeros(len(eligible), np.int64), np.zeros(len(eligible))
-    for batch in batches:
-        genes, mean, variance = moments.of_detected(batch)
-        if not eligible[genes].any():
-            continue
-        normalised = _normalise_in_bins(variance / mean, mean)[eligible[genes]]
-        genes = genes[eligible[genes]]
-        n_batches[genes] += normalised >= np.sort(normalised)[-n_top:][0]
-        score[genes] += normalised / len(batches)
-    return _best(n_batches, score, eligible & moments.sums.any(axis=0), n_top)
+@dataclass(frozen=True)
+class GeneRule:
+    """A way to select genes: `"dispersion"`, `"seurat"` or `"liger"`, on moments that suit it."""
+
+    moments: Moments
+    batches: NDArray[np.intp]
+    flavor: str
+    combine: str = "union"
+
+    def select(self, n_top: int | None, eligible: NDArray[np.bool_]) -> Selection:
+        """Choose among the eligible genes that some batch detects."""
+        eligible = eligible & self.moments.sums.any(axis=0)
+        return (
+            self._by_excess_variance(n_top, eligible)
+            if self.flavor == "liger"
+            else self._by_dispersion(n_top, eligible)
+        )
+
+    def _voters(self) -> list[int]:
+        """Drop the batches that have no variance to speak of, unless none would be left."""
+        detecting = [batch for batch in self.batches if self.moments.inverse_totals[batch] > 0]
+        return [batch for batch in detecting if self.moments.n_cells[batch] > 1] or detecting
+
+    def _by_dispersion(self, n_top: int | None, eligible: NDArray[np.bool_]) -> Selection:
+        """Rank by how many batches flag a gene, then by its mean normalised dispersion."""
+        voters, standardise = self._voters(), _seurat_scores if self.flavor == "seurat" else _cell_ranger_scores
+        n_batches, score = np.zeros(len(eligible), np.int64), np.zeros(len(eligible))
+        for batch in voters:
+            genes, mean, variance = self.moments.of_detected(batch)
+            if (own := eligible[genes]).any():
+                scores = standardise(mean, variance / mean)[own]
+                n_batches[genes[own]] += scores >= np.sort(scores)[-(n_top or 0) :][0]
+                score[genes[own]] += scores / len(voters)
+        return _best(n_batches, score, eligible, n_top)
+
+    def _by_excess_variance(self, n_top: int | None, eligible: NDArray[np.bool_]) -> Selection:
+        """Keep the genes whose share of a cell varies more than Poisson sampling explains.
+
+        The score is the largest log ratio of the two variances among the batches, or the smallest for an intersection.
+        A batch has no say on a gene that it does not detect.
+        """
+        n_genes, union = len(eligible), self.combine == "union"
+        n_batches, n_detecting = np.zeros(n_genes, np.int64), np.zeros(n_genes, np.int64)
+        score = np.full(n_genes, np.nan)
+        for batch in self._voters():
+            genes, mean, variance = self.moments.of_detected(batch)
+            n = self.moments.n_cells[batch]
+            poisson = self.moments.inverse_totals[batch] / n
+            z = ndtri(1 - _ALPHA / (2 * len(genes)))
+            log_ratio = np.log10(np.maximum(variance / (mean * poisson), np.finfo(float).tiny))
+            significant = variance / poisson > mean + z * np.sqrt(mean * poisson / n)
+            n_batches[genes] += significant & (log_ratio > _LEAST_LOG_RATIO)
+            n_detecting[genes] += 1
+            score[genes] = (np.fmax if union else np.fmin)(score[genes], log_ratio)
+        eligible = eligible & (n_detecting > 0)
+        if n_top is None:
+            return Selection(eligible & (n_batches >= (1 if union else n_detecting)), n_batches, score)
+        return Selection(_best(np.zeros(n_genes), score, eligible, n_top).chosen, n_batches, score)
 
 
-def _normalise_in_bins(dispersion: NDArray, mean: NDArray) -> NDArray:
-    """Return robust z-scores among genes of like mean. A bin with no spread scores zero."""
+def _cell_ranger_scores(mean: NDArray, dispersion: NDArray) -> NDArray:
+    """Return robust z-scores among genes of like rank in mean. A bin with no spread scores zero."""
     bins = np.searchsorted(np.percentile(mean, np.arange(10, 105, 5)), mean)
-    normalised = np.zeros_like(dispersion)
-    for index in np.unique(bins):
-        members = np.flatnonzero(bins == index)
-        deviation = dispersion[members] - np.median(dispersion[members])
-        spread = np.median(np.abs(deviation)) / ndtri(0.75)
-        if spread > 0:
-            normalised[members] = deviation / spread
-    return normalised
+    scores = np.zeros_like(dispersion)
+    for _, members in group_chunks(bins, len(bins)):
+        deviation = dispersion[members] - _median(dispersion[members])
+        if (spread := _median(np.abs(deviation)) / ndtri(0.75)) > 0:
+            scores[members] = deviation / spread
+    return scores
 
 
-def by_excess_variance(
-    moments: Moments,
-    batches: NDArray[np.intp],
-    n_top: int | None,
-    eligible: NDArray[np.bool_],
-    *,
-    combine: Literal["union", "intersection"],
-    alpha: float,
-    min_log_ratio: float,
-) -> Selection:
-    """Select as LIGER does: genes whose share of a cell varies more than Poisson sampling explains.
+def _median(values: NDArray) -> float:
+    ordered = np.sort(values)  # several times faster than np.median at this size
+    return (ordered[len(values) // 2] + ordered[(len(values) - 1) // 2]) / 2
 
-    The score is the largest log ratio of the two variances among the batches, or the smallest for an intersection.
-    A batch has no say on a gene that it does not detect.
-    """
-    n_genes = len(eligible)
-    n_batches, n_detecting = np.zeros(n_genes, np.int64), np.zeros(n_genes, np.int64)
-    score = np.full(n_genes, np.nan)
-    for batch in _voters(moments, batches):
-        genes, mean, variance = moments.of_detected(batch)
-        if not len(genes):
-            continue
-        n = moments.n_cells[batch]
-        poisson = moments.inverse_totals[batch] / n
-        z = ndtri(1 - alpha / (2 * len(genes)))
-        log_ratio = np.log10(np.maximum(variance / (mean * poisson), np.finfo(float).tiny))
-        n_batches[genes] += (variance / poisson > mean + z * np.sqrt(mean * poisson / n)) & (log_ratio > min_log_ratio)
-        n_detecting[genes] += 1
-        score[genes] = (np.fmax if combine == "union" else np.fmin)(score[genes], log_ratio)
-    eligible = eligible & (n_detecting > 0)
-    if n_top is None:
-        needed = 1 if combine == "union" else n_detecting
-        return Selection(eligible & (n_batches >= needed), n_batches, score)
-    return Selection(_best(np.zeros(n_genes), score, eligible, n_top).chosen, n_batches, score)
+
+def _seurat_scores(mean: NDArray, dispersion: NDArray) -> NDArray:
+    """Return z-scores of the log dispersion in 20 equal bins of the log mean. A gene alone in its bin scores one."""
+    level, value = np.log1p(mean), np.log(np.maximum(dispersion, 1e-12))
+    bins = np.searchsorted(np.linspace(level.min(), level.max(), 21)[1:-1], level)
+    size = np.bincount(bins)[bins]
+    deviation = value - np.bincount(bins, value)[bins] / size
+    spread = np.sqrt(np.bincount(bins, deviation**2)[bins] / np.maximum(size - 1, 1))
+    return np.divide(deviation, spread, out=(size == 1).astype(float), where=spread > 1e-9)

@@ -75,6 +75,14 @@ class Problem:
     measured: NDArray[np.bool_]
     shared: NDArray[np.bool_]
     """Genes on which W may differ from zero."""
+    earlier: Sums | None = None
+    """The sums of the last batches, whose cells are gone. Their H and V stay as they are."""
+    hold_shared: bool = False
+
+    @property
+    def n_live(self) -> int:
+        """The number of batches whose cells are at hand."""
+        return len(self.lam) - (0 if self.earlier is None else len(self.earlier.A))
 
     @cached_property
     def patterns(self) -> list[tuple[NDArray[np.bool_], NDArray[np.intp]]]:

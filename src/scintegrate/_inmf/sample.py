@@ -13,25 +13,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .._numerics.jit import kernel
 from .._numerics.threads import Pool
 from .problem import Block, Cells, Problem, Result
 from .products import Table
+from .steps import squared_norms
 
 _BLOCK_CELLS = 2048
 Csr = tuple[NDArray, NDArray, NDArray]
-
-
-@kernel
-def _squared_norms(indptr: NDArray, genes: NDArray, values: NDArray, gain: NDArray) -> NDArray[np.float64]:
-    norms = np.empty(len(indptr) - 1)
-    for cell in range(len(norms)):
-        total = np.float32(0)
-        for position in range(np.uint64(indptr[cell]), np.uint64(indptr[cell + 1])):
-            scaled = values[position] * gain[np.uint32(genes[position])]
-            total += scaled * scaled
-        norms[cell] = total
-    return norms
 
 
 @dataclass(frozen=True)
@@ -48,8 +36,8 @@ class _Draw:
         rng = np.random.default_rng([self.seed, int(block.cells[0])])
         parts = []
         for _, (indptr, genes, values) in block.load():
-            by_norm = _squared_norms(indptr, genes, values, gain) / self.problem.energy.sum()
-            chance = np.minimum(1, self.size * (even + by_norm) / 3)
+            by_norm = squared_norms(indptr, genes, values, gain) / max(self.problem.energy.sum(), 1e-300)
+            chance = np.minimum(1, self.size * (even + by_norm) / 3 + (self.size >= n_cells.sum()))
             drawn = np.flatnonzero(rng.random(len(chance)) < chance)
             lengths = np.diff(indptr)[drawn]
             positions = np.repeat(indptr[drawn + 1] - np.cumsum(lengths), lengths) + np.arange(lengths.sum())

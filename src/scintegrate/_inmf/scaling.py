@@ -5,6 +5,8 @@ from numpy.typing import NDArray
 
 from .genes import Moments
 
+_OFFSET = 0.6
+
 
 def root_mean_square(moments: Moments) -> NDArray[np.float64]:
     """Return LIGER's scale, batches x genes. A one-cell batch divides by one, and a gene without counts gets 0."""
@@ -14,3 +16,21 @@ def root_mean_square(moments: Moments) -> NDArray[np.float64]:
 def gain_of(scale: NDArray) -> NDArray[np.float32]:
     """Return what multiplies the values: one over the scale, or 0 where that is 0."""
     return np.divide(1, scale, out=np.zeros(scale.shape, np.float32), where=scale > 1e-30, casting="same_kind")
+
+
+def pooled_deviation(moments: Moments, measured: NDArray[np.bool_], assays: NDArray[np.integer]) -> NDArray[np.float64]:
+    """Return one scale for all the batches of an assay, so that it does not depend on a batch's composition.
+
+    It is a gene's standard deviation plus a share of the median one, which keeps the noise of barely detected genes
+    from weighing as much as a marker.
+    """
+    scale = np.zeros(measured.shape)
+    for assay in np.unique(assays):
+        own = assays == assay
+        n_cells = np.maximum(moments.n_cells[own] @ measured[own], 1)
+        mean, squares = ((sums[own] * measured[own]).sum(axis=0) / n_cells for sums in (moments.sums, moments.squares))
+        deviation = np.sqrt(np.maximum(squares - mean**2, 0))
+        varying = deviation > 1e-4 * mean
+        offset = _OFFSET * np.median(deviation[varying]) if varying.any() else mean.max()
+        scale[own] = np.where(mean > 0, deviation + offset, 0)
+    return scale

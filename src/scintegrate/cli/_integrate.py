@@ -19,7 +19,7 @@ def add_parser(subparsers: Any) -> argparse.ArgumentParser:
     )
     add("--layer", help="layer that holds the counts, or 'raw' (default: X)")
     add("--values", choices=["counts", "normalized", "scaled"], help="what the matrix holds (default: checked counts)")
-    add("--flavor", choices=["balanced", "liger2"], help="liger2 is the published method (default: balanced)")
+    add("--flavor", choices=["anchored", "liger2"], help="liger2 is the published method (default: anchored)")
     add("-k", "--n-comps", type=int, metavar="K", help="number of factors (default: the flavor's)")
     add("--lam", type=float, help="penalty on the batch-specific factors (default: 5)")
     add("--n-top-genes", type=int, metavar="N", help="genes to select (default: those marked highly_variable, or 2000)")

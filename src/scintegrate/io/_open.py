@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
@@ -72,13 +73,18 @@ def _distinct_names(paths: list[Path]) -> list[str]:
         return [own[-1] for own in parts]
     if len(set(parts)) < len(parts):
         parts = [path.absolute().parts for path in paths]
-    head = len(os.path.commonprefix(parts))
-    tail = len(os.path.commonprefix([own[head:][::-1] for own in parts]))
+    head = _common_length(parts)
+    tail = _common_length([own[head:][::-1] for own in parts])
     return ["_".join(own[head : len(own) - tail]) or own[-1] for own in parts]
 
 
+def _common_length(parts: list[tuple[str, ...]]) -> int:
+    return len(list(takewhile(lambda level: len(set(level)) == 1, zip(*parts, strict=False))))
+
+
 def _open_many(paths: dict[str, Path], layer: str | None, label: str) -> ad.AnnData:
-    frames, gene_lists, matrices = {}, {}, []
+    gene_lists: dict[Path, pd.Index] = {}
+    frames, matrices = {}, []
     for name, path in paths.items():
         adata = _open_one(path, layer, whole=False)
         if label in adata.obs:

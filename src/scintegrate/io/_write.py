@@ -49,7 +49,7 @@ def write(data: Any, path: str | os.PathLike[str], *, compression: Literal["gzip
     >>> si.io.write(adata, "cells.h5ad")
     """
     check_output(data, path)
-    options = {} if compression is None else {"compression": compression}
+    options: dict[str, str] = {} if compression is None else {"compression": compression}
     as_zarr, replaces = Path(path).suffix == ".zarr", Path(path).exists()
     with ad.settings.override(allow_write_nullable_strings=True), replacing(path) as new:
         if isinstance(data, ad.AnnData):
@@ -101,7 +101,7 @@ def _writable(frame: Any) -> pd.DataFrame:
 def _layout(adata: ad.AnnData) -> dict[str, Any]:
     """Return the file's elements. An X that was opened from a layer or from raw goes back there."""
     elements = {name: {k: v for k, v in getattr(adata, name).items() if k is not None} for name in _ALIGNED}
-    elements |= {"X": adata.X, "obs": _writable(adata.obs), "var": _writable(adata.var), "uns": dict(adata.uns)}  # type: ignore[dict-item]
+    elements |= {"X": adata.X, "obs": _writable(adata.obs), "var": _writable(adata.var), "uns": dict(adata.uns)}
     if adata.raw is not None:
         elements["raw"] = {"X": adata.raw.X, "var": _writable(adata.raw.var), "varm": dict(adata.raw.varm)}
     if (element := stored_element(adata.X)) is None or not element.name.startswith(("/layers/", "/raw")):

@@ -1,0 +1,177 @@
+"""Where the results of an iNMF go in an AnnData, and reading them back."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from anndata import AnnData
+from numpy.typing import NDArray
+
+from .batches import Batches, BatchKey, as_names, column
+from .checks import check_not_backed_view, listed
+from .counts import Counts, Data, Member, datasets_of, objects_of
+from .model import Model, is_model_entry, model_entry, read_model_entry
+
+DEFAULT_KEY = "inmf"
+
+
+def embedding_key(key: str) -> str:
+    """Return the `obsm` key of the aligned embedding."""
+    return f"X_{key}"
+
+
+def usage_key(key: str) -> str:
+    """Return the `obsm` key of H."""
+    return f"{key}_H"
+
+
+def loadings_key(key: str) -> str:
+    """Return the `varm` key of W."""
+    return f"{key}_W"
+
+
+def novelty_key(key: str) -> str:
+    """Return the `obs` key that says how unlike the reference a projected cell is."""
+    return f"{key}_novelty"
+
+
+def on_var(member: Member, counts: Counts, by_gene: NDArray) -> NDArray:
+    """Return rows for the object's own `var`, from rows for all the genes of the input. Other genes get zeros."""
+    if not member.from_raw or member.adata.var_names.equals(counts.genes[member.columns]):
+        return by_gene[member.columns]
+    first = np.flatnonzero(~counts.genes.duplicated())
+    places = counts.genes[first].get_indexer(member.adata.var_names)
+    rows = by_gene[first[places]]
+    rows[places < 0] = 0
+    return rows
+
+
+def store_result(
+    data: Data,
+    counts: Counts,
+    columns: NDArray[np.intp],
+    model: Model,
+    H: NDArray[np.float32],
+    embedding: NDArray[np.float32],
+    *,
+    key: str,
+    batch_key: BatchKey,
+    params: dict[str, Any],
+) -> None:
+    """Write a result to every object of the input. `columns` are the model's genes in the input, or -1."""
+    W = np.zeros((len(counts.genes), model.n_comps), np.float32)
+    W[columns[columns >= 0]] = model.W[columns >= 0]
+    # Where no one column names the batches, a new one does, so that later calls can find each cell's.
+    own_column = datasets_of(data) is None and isinstance(batch_key, str)
+    batch_column = batch_key if own_column else f"{key}_batch"
+    params = {"batch_key": batch_column, **{name: value for name, value in params.items() if value is not None}}
+    for member in counts.members:
+        adata = member.adata
+        adata.obsm[usage_key(key)] = H[member.rows]  # first, since it turns a view into an object of its own
+        adata.obsm[embedding_key(key)] = embedding[member.rows]
+        adata.varm[loadings_key(key)] = on_var(member, counts, W)
+        if not own_column:
+            labels = pd.Categorical.from_codes(counts.batches.codes[member.rows], counts.batches.names)
+            adata.obs[batch_column] = labels.remove_unused_categories()
+        if novelty_key(key) in adata.obs and isinstance(adata.obs, pd.DataFrame):
+            del adata.obs[novelty_key(key)]
+        adata.uns[key] = {"params": dict(params), **model_entry(model)}
+
+
+def _entry(adata: AnnData, key: str) -> Any:
+    if not is_model_entry(adata.uns.get(key)):
+        others = [name for name, entry in adata.uns.items() if is_model_entry(entry)]
+        lost = " Concatenating drops it, unless uns_merge='same' is passed." * (usage_key(key) in adata.obsm)
+        advice = f"Pass key= one of {listed(others)}." if others else f"Run si.tl.inmf first.{lost}"
+        raise KeyError(f"There is no iNMF result in uns[{key!r}]. {advice}")
+    return adata.uns[key]
+
+
+def load_model(data: Data | Model, key: str = DEFAULT_KEY) -> Model:
+    """Return the model of a fitted input, or a model as it is."""
+    if isinstance(data, Model):
+        return data
+    objects = objects_of(data)
+    if not all(isinstance(adata, AnnData) for adata in objects):
+        raise TypeError(f"Expected a fitted AnnData or a Model, but got {type(data).__name__}.")
+    fitted = next((adata for adata in objects if key in adata.uns), objects[0])
+    return read_model_entry(_entry(fitted, key), f"uns[{key!r}]")
+
+
+def same_space(first: Model, second: Model) -> bool:
+    """Tell whether two models' embeddings can be compared, as those of a reference and its extension can."""
+
+    def frame(model: Model) -> NDArray:
+        alignment = model.alignment
+        return next(getattr(alignment, name) for name in ("basis", "centroids", "scales") if hasattr(alignment, name))
+
+    return np.array_equal(frame(first), frame(second))
+
+
+@dataclass(frozen=True)
+class StoredResult:
+    """A model with the cells that are present now. Their batches are the model's, unless they were projected."""
+
+    model: Model
+    H: NDArray[np.float32]
+    batches: Batches
+    objects: list[AnnData]
+    params: dict[str, Any]
+
+    @property
+    def projected(self) -> bool:
+        """Whether the cells were placed in the model without being part of it."""
+        return "coverage" in self.params and not self.params.get("extended", False)
+
+
+def load_result(data: Data, key: str = DEFAULT_KEY) -> StoredResult:
+    """Return a stored result, after checking that the cells still belong to its model."""
+    model = load_model(data, key)
+    objects = [adata for adata in objects_of(data) if key in adata.uns]
+    usages, labels = [], []
+    for adata in objects:
+        check_not_backed_view(adata)
+        params = dict(_entry(adata, key)["params"])
+        if usage_key(key) not in adata.obsm or not np.array_equal(adata.uns[key]["W"], model.W):
+            raise _stale(key, "its parts come from different fits, or some were deleted")
+        usages.append(np.asarray(adata.obsm[usage_key(key)], np.float32))
+        labels.append(as_names(column(adata.obs, params["batch_key"], "adata.obs, which held the batches of the fit")))
+    H = usages[0] if len(usages) == 1 else np.concatenate(usages)
+    names = pd.api.types.union_categoricals(labels)
+    if H.shape[1] != model.n_comps or not np.isfinite(H).all() or (names.codes < 0).any():
+        raise _stale(key, "cells were added after the fit")
+    result = StoredResult(model, H, Batches(names.categories, names.codes.astype(np.int32)), objects, params)
+    if result.projected:
+        return result
+    if len(unknown := names.categories.difference(model.batches)):
+        raise _stale(key, f"the model has no batch {listed(unknown)}, so cells were added or batches renamed")
+    codes = model.batches.get_indexer(names.categories).astype(np.int32)[names.codes]
+    # Any subset of the fitted cells has sums of squares within the stored ones, and all of them have exactly those.
+    present = np.bincount(codes, minlength=len(model.batches))[:, None]
+    squares = np.stack([np.bincount(codes, factor.astype(float) ** 2, len(present)) for factor in H.T], axis=1)
+    stored = model.A.diagonal(axis1=1, axis2=2)
+    excess = np.where(present == model.n_cells[:, None], np.abs(squares - stored), squares - stored)
+    if (present[:, 0] > model.n_cells).any() or (
+        excess > 0.05 * stored + 1e-3 * stored.max(axis=1, keepdims=True)
+    ).any():
+        raise _stale(key, "its cells or their batches are not those of the fit")
+    return StoredResult(model, H, Batches(model.batches, codes), objects, params)
+
+
+def _stale(key: str, reason: str) -> ValueError:
+    return ValueError(f"The result {key!r} is stale: {reason}. Run si.tl.inmf again, or si.tl.project for new cells.")
+
+
+def find_genes(model: Model, genes: pd.Index) -> NDArray[np.intp]:
+    """Return where each of the model's genes is among `genes`, or -1."""
+    wanted = genes.isin(model.genes)
+    if genes[wanted].equals(model.genes):
+        return np.flatnonzero(wanted)
+    for owner, names in (("data", genes[wanted]), ("model", model.genes[model.genes.isin(genes)])):
+        if names.has_duplicates:
+            raise ValueError(
+                f"Genes are matched by name, but the {owner} repeats {listed(names[names.duplicated()].unique())}. "
+                "Call .var_names_make_unique() on the reference before fitting, and on the new data."
+            )
+    return np.append(np.flatnonzero(wanted), -1)[genes[wanted].get_indexer(model.genes)]

@@ -1,0 +1,206 @@
+"""The anchored flavor's alignment: batches move only as far as populations that they share show that they should.
+
+Each batch is summarised by landmarks. Landmarks of two batches anchor each other when each is the other's nearest,
+and they are much nearer to each other than to the rest. A population without a counterpart has no anchor, and just
+follows the smooth shift of its batch. Abundance is never evidence, so composition may differ freely.
+"""
+
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .._numerics.groups import group_chunks
+from .._numerics.jit import kernel
+from .._numerics.kmeans import averager, kmeans
+from .._numerics.neighbors import squared_distances
+from .._numerics.threads import Pool
+
+_MOST_LANDMARKS, _CELLS_OF_A_LANDMARK, _CELLS_FOR_LANDMARKS = 100, 20, 5000
+_PARTNERS = 8
+_RIGID_ROUNDS, _ROUNDS = 3, 18
+# Squared distances, where the median cell has length 1.
+_MATCH_WIDTH, _FIELD_WIDTH, _CELL_WIDTH, _LOCAL_WIDTH = 0.08, 1.0, 0.15, 0.3
+_SHARED_RATIO, _RIGID_SOFTNESS = 0.55, 0.15
+_SLIDING = 0.02
+_HALF_TRUSTED_SIZE = 15
+
+
+@dataclass(frozen=True)
+class Anchors:
+    """Every batch's landmarks: where each is, how it moves, how many sampled cells it holds, and whose it is."""
+
+    landmarks: NDArray[np.float32]
+    shifts: NDArray[np.float32]
+    sizes: NDArray[np.int64]
+    owners: NDArray[np.int64]
+
+
+class _Batch:
+    """One batch's landmarks while they move."""
+
+    def __init__(self, landmarks: NDArray, sizes: NDArray) -> None:
+        self.landmarks, self.sizes = landmarks, sizes
+        self.moved = landmarks
+        self.trust = np.sqrt(sizes / (sizes + _HALF_TRUSTED_SIZE))
+
+    def prepare_to_move(self) -> None:
+        """Work out how the shifts are smoothed."""
+        distances = squared_distances(self.landmarks, self.landmarks)
+        self.smoother = 1 + np.exp(-distances / _FIELD_WIDTH)
+        # Along the directions in which a population itself stretches, a pull may be mere composition. It is damped by
+        # the local covariance, as in point-to-plane registration.
+        weights = _soft_nearest(distances, _LOCAL_WIDTH)
+        offsets = (self.landmarks - (weights @ self.landmarks)[:, None]) * np.sqrt(weights)[..., None]
+        stretch = offsets.swapaxes(1, 2) @ offsets / _SLIDING
+        self.damping = np.linalg.inv(stretch + np.eye(stretch.shape[1], dtype=np.float32))
+
+    def step(self, partners: list["_Batch"], stride: float, *, rigid: bool) -> NDArray[np.float32]:
+        """Return the landmarks after one move towards their anchors: all together if `rigid`, else smoothly."""
+        weights, pulls = np.zeros((len(partners), len(self.moved))), np.zeros((len(partners), *self.moved.shape))
+        best = np.empty(len(partners))
+        for index, other in enumerate(partners):
+            products = self.moved @ other.moved.T
+            best[index] = _pull(
+                products, self.moved, other.moved, self.trust, other.trust, rigid, weights[index], pulls[index]
+            )
+        say = np.exp((best.min() - best) / _RIGID_SOFTNESS) if rigid else np.ones(len(partners))
+        weight, pull, prior = say @ weights, np.tensordot(say, pulls, 1), np.sqrt(len(partners))
+        if rigid:
+            shift = pull.sum(axis=0) / (weight.sum() + prior)
+        else:
+            pull = np.einsum("ijk,ik->ij", self.damping, pull.astype(np.float32))
+            shift = self.smoother @ np.linalg.solve(weight[:, None] * self.smoother + prior * np.eye(len(weight)), pull)
+        return (self.moved + stride * shift).astype(np.float32)
+
+
+@kernel
+def _pull(
+    products: NDArray,
+    own: NDArray,
+    other: NDArray,
+    own_trust: NDArray,
+    other_trust: NDArray,
+    rigid: bool,
+    weights: NDArray,
+    pulls: NDArray,
+) -> float:
+    """Add up each own landmark's anchors, and return the best pair's ratio of distance to typical distance.
+
+    A pair's weight is the product of two softmaxes, one over its row and one over its column. Rigid rounds favour the
+    pairs with the best ratio, however bad that is, and later rounds drop every pair that is not clearly shared.
+    """
+    n, m = products.shape
+    own_length, other_length = np.zeros(n, np.float32), np.zeros(m, np.float32)
+    for axis in range(own.shape[1]):
+        for i in range(n):
+            own_length[i] += own[i, axis] ** 2
+        for j in range(m):
+            other_length[j] += other[j, axis] ** 2
+    distance = products
+    row_least, row_mean, row_total = np.empty(n), np.empty(n), np.zeros(n)
+    column_least, column_mean, column_total = np.empty(m), np.zeros(m), np.zeros(m)
+    column_least[:] = np.inf
+    for i in range(n):
+        least, total = np.inf, 1e-12
+        for j in range(m):
+            distance[i, j] = value = max(own_length[i] + other_length[j] - 2 * products[i, j], 0)
+            least, total = min(least, value), total + value
+            column_least[j] = min(column_least[j], value)
+            column_mean[j] += value / n
+        row_least[i], row_mean[i] = least, total / m
+
+    reach, best = 7 * _MATCH_WIDTH, np.inf  # beyond that a weight is under a thousandth
+    for i in range(n):
+        for j in range(m):
+            if distance[i, j] - row_least[i] < reach:
+                row_total[i] += np.exp(np.float32((row_least[i] - distance[i, j]) / _MATCH_WIDTH))
+                best = min(best, 2 * distance[i, j] / (row_mean[i] + column_mean[j]))
+            if distance[i, j] - column_least[j] < reach:
+                column_total[j] += np.exp(np.float32((column_least[j] - distance[i, j]) / _MATCH_WIDTH))
+    for i in range(n):
+        for j in range(m):
+            excess = 2 * distance[i, j] - row_least[i] - column_least[j]
+            if excess >= reach:
+                continue
+            ratio = 2 * distance[i, j] / (row_mean[i] + column_mean[j])
+            if rigid or ratio < _SHARED_RATIO:
+                penalty = excess / _MATCH_WIDTH + ((ratio - best) / _RIGID_SOFTNESS if rigid else 0)
+                weight = np.exp(np.float32(-penalty)) * own_trust[i] * other_trust[j] / (row_total[i] * column_total[j])
+                weights[i] += weight
+                for axis in range(own.shape[1]):
+                    pulls[i, axis] += weight * (other[j, axis] - own[i, axis])
+    return best
+
+
+def _soft_nearest(distances: NDArray, width: float) -> NDArray[np.float32]:
+    exponents = (distances.min(axis=1, keepdims=True) - distances) / np.float32(width)
+    weights = np.exp(np.maximum(exponents, -30, out=exponents), out=exponents)  # denormal numbers are slow
+    weights /= weights.sum(axis=1, keepdims=True)
+    return weights
+
+
+def _summarise(coordinates: NDArray, seed: int, chunk: tuple[int, NDArray]) -> _Batch:
+    rows = chunk[1]
+    rng = np.random.default_rng([seed, rows[0]])
+    count = np.clip(len(rows) / _CELLS_OF_A_LANDMARK, 2 * np.sqrt(len(rows)), _MOST_LANDMARKS)
+    points = coordinates[rng.permutation(rows)[:_CELLS_FOR_LANDMARKS]]
+    groups = kmeans(points, int(count), rng)
+    batch = _Batch(averager(groups) @ points, np.bincount(groups))
+    batch.prepare_to_move()
+    return batch
+
+
+def find_anchors(
+    coordinates: NDArray[np.float32],
+    batches: NDArray[np.int32],
+    rng: np.random.Generator,
+    pool: Pool,
+    reference: Anchors | None = None,
+    *,
+    together: bool = True,
+) -> Anchors:
+    """Align the batches' landmarks with a reference that stays still, and with each other if `together`."""
+    whole = group_chunks(batches, len(batches))
+    moving = list(pool.map(partial(_summarise, coordinates, int(rng.integers(2**63))), whole))
+    still = []
+    if reference is not None:
+        places = reference.landmarks + reference.shifts
+        still = [_Batch(places[rows], reference.sizes[rows]) for _, rows in group_chunks(reference.owners)]
+    # In the order of their first cells, the draws do not depend on what the batches are called.
+    order = [moving[index] for index in np.argsort([rows[0] for _, rows in whole])]
+    candidates = still + order * together
+
+    def step(rigid: bool, task: tuple[_Batch, NDArray]) -> NDArray:
+        batch, drawn = task
+        chosen = [index for index in drawn if candidates[index] is not batch][:_PARTNERS]
+        if not chosen:
+            return batch.moved
+        stride = 1 - np.mean(np.array(chosen) >= len(still)) / (len(chosen) + 1)  # moving partners come to meet it
+        return batch.step([candidates[index] for index in chosen], float(stride), rigid=rigid)
+
+    for round_ in range(_ROUNDS):
+        tasks = [
+            (batch, rng.choice(len(candidates), min(len(candidates), _PARTNERS + 1), replace=False)) for batch in order
+        ]
+        for batch, moved in zip(order, list(pool.map(partial(step, round_ < _RIGID_ROUNDS), tasks)), strict=True):
+            batch.moved = moved
+    landmarks, moved, sizes = (
+        np.concatenate([getattr(b, name) for b in moving]) for name in ("landmarks", "moved", "sizes")
+    )
+    return Anchors(
+        landmarks, moved - landmarks, sizes, np.repeat(np.arange(len(moving)), [len(b.sizes) for b in moving])
+    )
+
+
+def apply_anchors(coordinates: NDArray[np.float32], batches: NDArray[np.int32], anchors: Anchors, pool: Pool) -> None:
+    """Move each cell, in place, as the landmarks of its own batch around it moved."""
+    owned = dict(group_chunks(anchors.owners))
+
+    def move(chunk: tuple[int, NDArray]) -> None:
+        own, part = owned[chunk[0]], coordinates[chunk[1]]
+        weights = _soft_nearest(squared_distances(part, anchors.landmarks[own]), _CELL_WIDTH)
+        coordinates[chunk[1]] = part + weights @ anchors.shifts[own]
+
+    pool.each(move, group_chunks(batches, 2048))

@@ -1,0 +1,104 @@
+"""The anchored flavor's coordinates before alignment: projections, weighted by how far each axis rises above noise."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .._numerics.groups import group_chunks
+from .._numerics.threads import Pool
+from .genes import Moments
+from .problem import Problem
+
+_LEAST_SIGNAL = 0.05
+_BEND = 2.0
+
+
+@dataclass(frozen=True)
+class Coordinates:
+    """A projection `p` from a batch `b` becomes `z = (p - centres[b]) @ axes / radii[b]`, and then `bend(z)`."""
+
+    axes: NDArray[np.float32]
+    centres: NDArray[np.float32]
+    radii: NDArray[np.float32]
+
+
+def orthonormal_basis(W: NDArray[np.float32]) -> NDArray[np.float32]:
+    """Return a basis of the span of W, with a zero column for each factor that adds no direction."""
+    vectors, values, _ = np.linalg.svd(W.astype(float), full_matrices=False)
+    basis = np.zeros_like(W)
+    basis[:, : len(values)] = vectors * (values > 1e-5 * values[0])
+    return basis
+
+
+def fit_coordinates(
+    projections: NDArray[np.float32],
+    batches: NDArray[np.int32],
+    assays: NDArray[np.integer],
+    basis: NDArray[np.float32],
+    gene_variance: NDArray[np.float64],
+    pool: Pool,
+) -> Coordinates:
+    """Find the axes of variation within batches, and damp those that noise alone would give.
+
+    An axis that only tells batches apart has no such variation, so it is damped too. `gene_variance` is from
+    `within_batch_variance`.
+    """
+    chunks = group_chunks(batches)
+    n_cells, k = np.bincount(batches), projections.shape[1]
+
+    def measure(chunk: tuple[int, NDArray]) -> tuple[NDArray, NDArray]:
+        part = projections[chunk[1]].astype(float)
+        return part.sum(axis=0), part.T @ part
+
+    sums, scatter = np.zeros((len(n_cells), k)), np.zeros((k, k))
+    for (batch, _), (total, products) in zip(chunks, pool.map(measure, chunks), strict=True):
+        sums[batch] += total
+        scatter += products
+    variances, axes = np.linalg.eigh((scatter - (sums.T / n_cells) @ sums) / len(batches))
+    variances, axes = variances[::-1].clip(0), axes[:, ::-1]
+    # An eigenvector's sign is arbitrary, and rounding must not flip it.
+    on_genes = basis @ axes
+    axes = axes * np.where(np.sum(on_genes**3, axis=0) < 0, -1, 1)
+    axes = (axes * np.sqrt(_signal_share(variances, on_genes**2, gene_variance, len(batches)))).astype(np.float32)
+
+    centres, radii = np.empty_like(sums, np.float32), np.empty(len(n_cells), np.float32)
+    for assay in np.unique(assays):
+        own = assays == assay
+        centres[own] = centre = sums[own].sum(axis=0) / n_cells[own].sum()
+        rows = np.flatnonzero(own[batches])
+        radius = np.median(np.linalg.norm((projections[rows[:: -(-len(rows) // 50_000)]] - centre) @ axes, axis=1))
+        radii[own] = max(radius, 1e-3)  # identical cells differ by rounding alone
+    return Coordinates(axes, centres, radii)
+
+
+def within_batch_variance(moments: Moments, problem: Problem) -> NDArray[np.float64]:
+    """Return about what each gene varies within batches, once the rows of E have unit length."""
+    weights = (problem.gain * problem.shared).astype(float) ** 2
+    spread = (moments.squares - moments.sums**2 / moments.n_cells[:, None]) * weights
+    return spread.sum(axis=0) / max((moments.squares * weights).sum(), 1e-300)
+
+
+def _signal_share(variances: NDArray, gene_weights: NDArray, gene_variance: NDArray, n_cells: int) -> NDArray:
+    """Return the share of each axis's variance beyond the most that a fit to pure noise finds (Marchenko-Pastur)."""
+    residual = np.maximum(gene_variance - gene_weights @ variances, 0) / (1.001 - gene_weights.sum(axis=1))
+    effective_genes = residual.sum() ** 2 / max((residual**2).sum(), 1e-300)
+    edge = (gene_weights.T @ residual) * (1 + np.sqrt(effective_genes / n_cells)) ** 2
+    return np.maximum(1 - edge / np.maximum(variances, 1e-300), _LEAST_SIGNAL)
+
+
+def apply_coordinates(
+    projections: NDArray[np.float32], batches: NDArray[np.int32], coordinates: Coordinates, pool: Pool
+) -> None:
+    """Replace projections by coordinates, in which the median cell has length 1.
+
+    Far cells are drawn in, to at most 2.2. Scaling every row to unit length would lose the order of mixtures and
+    trajectories that run through the centre.
+    """
+
+    def convert(chunk: tuple[int, NDArray]) -> None:
+        batch, rows = chunk
+        z = (projections[rows] - coordinates.centres[batch]) @ (coordinates.axes / coordinates.radii[batch])
+        projections[rows] = z * np.sqrt((1 + _BEND**2) / (np.einsum("ij,ij->i", z, z) + _BEND**2))[:, None]
+
+    pool.each(convert, group_chunks(batches))

@@ -1,0 +1,94 @@
+"""Turning a finished fit into factors that can be read, and bringing the cells' results together."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .problem import Block, Cells, Factors, Problem
+from .products import Table, padded
+from .solver import TIGHTEST, Fit
+from .steps import project, solve_block, squared_norms
+
+
+@dataclass(frozen=True)
+class Gauge:
+    """An order and a length for the factors. The objective is the same for any, but alignment and reading are not."""
+
+    order: NDArray[np.intp]
+    lengths: NDArray[np.float32]
+
+    def of_loadings(self, table: Table) -> NDArray[np.float32]:
+        """Convert W or V."""
+        return _columns(table, self.order, 1 / self.lengths)
+
+    def of_usage(self, table: Table) -> NDArray[np.float32]:
+        """Convert H or B."""
+        return _columns(table, self.order, self.lengths)
+
+    def of_gram(self, table: Table) -> NDArray[np.float32]:
+        """Convert A."""
+        return self.of_usage(self.of_usage(table).swapaxes(-1, -2))
+
+
+def _columns(table: Table, order: NDArray, factors: NDArray) -> NDArray[np.float32]:
+    chosen = table.take(order, axis=-1)
+    chosen *= factors
+    return chosen
+
+
+def unchanged_gauge(n_comps: int) -> Gauge:
+    """Leave the factors as they are."""
+    return Gauge(np.arange(n_comps), np.ones(n_comps, np.float32))
+
+
+def standard_gauge(problem: Problem, fit: Fit) -> Gauge:
+    """Give `W + V_i` unit length on average over the cells, and put the most used factor first."""
+    squares = [np.square(problem.loadings(fit.factors, batch)[0]).sum(axis=0) for batch in range(len(problem.lam))]
+    squared = np.average(squares, axis=0, weights=problem.n_cells)[: problem.n_comps]
+    order = np.argsort(-squared * fit.sums.A.sum(axis=0).diagonal()[: problem.n_comps], kind="stable")
+    return Gauge(order, np.sqrt(np.where(squared > 0, squared, 1))[order].astype(np.float32))
+
+
+@dataclass(frozen=True)
+class _Collect:
+    problem: Problem
+    factors: Factors
+    gauge: Gauge
+    basis: NDArray[np.float32] | None
+    solved: bool
+
+    def __call__(self, block: Block) -> tuple[NDArray, NDArray, NDArray | None]:
+        problem, parts = self.problem, block.load()
+        if block.usage is None or not self.solved:  # a worker that was lost took its H along
+            solve_block(block, parts, problem, self.factors, TIGHTEST, cold=True)
+        usage, block.usage = self.gauge.of_usage(block.usage), None  # type: ignore[arg-type]
+        if self.basis is None:
+            return block.cells, usage, None
+        seen = problem.measured[block.batch] & problem.shared
+        gain, basis = problem.gain[block.batch] * seen, self.basis * seen[:, None]
+        coverage = seen.sum() / problem.shared.sum()
+        if coverage < 1:  # least squares on the genes that were measured
+            basis = basis @ np.linalg.inv(0.95 * basis.T @ basis + 0.05 * coverage * np.eye(basis.shape[1]))
+        lengths = np.sqrt(
+            np.concatenate([squared_norms(rows[0], rows[1], rows[2], gain) for _, rows in parts]) / coverage
+        )
+        projected = project(parts, padded(basis), gain, block.n_cells)[:, : basis.shape[1]]
+        return block.cells, usage, projected / np.where(lengths > 0, lengths, np.inf).astype(np.float32)[:, None]
+
+
+def collect_cells(
+    cells: Cells, problem: Problem, factors: Factors, gauge: Gauge, basis: NDArray | None, *, solved: bool
+) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
+    """Return H in the input's order, and the cells' unit-length rows of E on an orthonormal basis, if one is given.
+
+    With `solved`, the blocks already hold the H of these factors.
+    """
+    n_cells = int(problem.n_cells[: problem.n_live].sum())
+    H = np.empty((n_cells, problem.n_comps), np.float32)
+    projections = np.empty((n_cells, 0 if basis is None else basis.shape[1]), np.float32)
+    for rows, usage, projected in cells.map(_Collect(problem, factors, gauge, basis, solved)):
+        H[rows] = usage
+        if projected is not None:
+            projections[rows] = projected
+    return H, projections
