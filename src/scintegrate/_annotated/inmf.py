@@ -65,7 +65,12 @@ def store_result(
     # Where no one column names the batches, a new one does, so that later calls can find each cell's.
     own_column = datasets_of(data) is None and isinstance(batch_key, str)
     batch_column = batch_key if own_column else f"{key}_batch"
-    params = {"batch_key": batch_column, **{name: value for name, value in params.items() if value is not None}}
+    params = {
+        "batch_key": batch_column,
+        "flavor": model.flavor,
+        "n_comps": model.n_comps,
+        **{name: value for name, value in params.items() if value is not None},
+    }
     for member in counts.members:
         adata = member.adata
         adata.obsm[usage_key(key)] = H[member.rows]  # first, since it turns a view into an object of its own

@@ -42,6 +42,11 @@ def _stored_pairs(mdata: MuData) -> dict[str, tuple[str, ...]]:
     return {key: tuple(map(str, entry["modalities"])) for key, entry in ours.items()}
 
 
+def is_matched(mdata: MuData, pair: tuple[str, str]) -> bool:
+    """Tell whether a matching of these modalities is stored."""
+    return any(set(stored) == set(pair) for stored in _stored_pairs(mdata).values())
+
+
 def check_takes_results(mdata: MuData) -> None:
     """Refuse a view, which would pass some results on to its parent and lose others."""
     if mdata.is_view:

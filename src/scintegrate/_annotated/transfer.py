@@ -10,9 +10,11 @@ from anndata import AnnData
 from scipy import sparse
 
 from .._numerics.voting import row_shares, vote
+from .batches import column
 from .checks import check_key, listed
 from .modalities import in_memory
 
+UNKNOWN = "unknown"
 MAX_DENSE_BYTES = 16 * 2**30
 _VALUES_PER_READ = 1 << 24
 
@@ -25,6 +27,8 @@ class Route:
     target: AnnData
     weights: sparse.csr_array
     reliability: np.ndarray
+    novel: np.ndarray | None = None
+    """The target cells that are unlike any source cell."""
 
 
 def carry(route: Route, key: str | Sequence[str], layer: str | None, key_added: str | None) -> None:
@@ -36,7 +40,7 @@ def carry(route: Route, key: str | Sequence[str], layer: str | None, key_added: 
     reached = route.weights.sum(axis=1) > 0
     shares: np.ndarray = reached
     if isinstance(key, str) and key in source.obs.columns:
-        route.target.obs[name], shares = _column(route.weights, source.obs[key])
+        route.target.obs[name], shares = _column(route.weights, column(source.obs, key), route.novel)
     elif isinstance(key, str) and key in source.var_names:
         route.target.obs[name] = _means(route.weights, _matrix(source, layer), _features(source, [key]))[:, 0]
     else:
@@ -46,17 +50,22 @@ def carry(route: Route, key: str | Sequence[str], layer: str | None, key_added: 
     route.target.obs[f"{name}_confidence"] = (shares * route.reliability).astype(np.float32)
 
 
-def _column(weights: sparse.csr_array, column: Any) -> tuple[Any, np.ndarray]:
+def _column(weights: sparse.csr_array, series: pd.Series, novel: np.ndarray | None) -> tuple[Any, np.ndarray]:
     """Average a column of floats, and vote on any other. Also returns the share of weight behind each value."""
-    if pd.api.types.is_float_dtype(column.dtype):
-        values = column.to_numpy(dtype=np.float64, na_value=np.nan)
+    if pd.api.types.is_float_dtype(series.dtype):
+        values = series.to_numpy(dtype=np.float64, na_value=np.nan)
         shares = row_shares(weights) @ ~np.isnan(values)
         return (row_shares(weights) @ np.where(np.isnan(values), 0, values)) / np.where(
             shares > 0, shares, np.nan
         ), shares.clip(0, 1)
-    labels = pd.Categorical(column)
+    labels = pd.Categorical(series)
     winners, shares = vote(weights, labels.codes.astype(np.int64))
-    return pd.Categorical.from_codes(winners, dtype=labels.dtype), shares
+    voted = pd.Categorical.from_codes(winners, dtype=labels.dtype)
+    if novel is not None and novel.any():
+        # Categories of mixed types could not be saved.
+        voted = voted if UNKNOWN in voted.categories else voted.rename_categories(str).add_categories(UNKNOWN)
+        voted[novel] = UNKNOWN
+    return voted, shares
 
 
 def _table(

@@ -9,7 +9,6 @@ from numpy.typing import NDArray
 
 from .._blocks.logged import logged_batches
 from .._blocks.reader import Reader
-from .._blocks.reverse import ReversedSource
 from .._blocks.transform import Transform
 from .checks import check_choice, listed
 from .counts import Counts, layer_names
@@ -47,5 +46,5 @@ def settle_values(counts: Counts, reader: Reader, values: Values) -> Kinds:
             )
     kinds = np.array([kind or "counts" for kind in stated], object)
     if (reverse := kinds == "methylation").any():
-        reader.source = ReversedSource(reader.source, reader.batches, reverse, counts.measured)
+        reader.reverse(reverse, counts.measured)
     return Kinds(kinds)

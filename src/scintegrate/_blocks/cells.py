@@ -1,9 +1,12 @@
-"""The decoded cells of a fit, as blocks of one batch each, and running a function on every block."""
+"""The decoded cells of a fit, as blocks of one batch each, and running a job on every block."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import TypeVar
+from functools import reduce
+from itertools import groupby
+from operator import add
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,8 +21,9 @@ _BLOCK_CELLS = 3072
 
 @dataclass
 class Block:
-    """Cells of one batch, and their usage of the factors."""
+    """Cells of one batch and one section, and their usage of the factors."""
 
+    section: int
     batch: int
     pieces: list[Piece] = field(default_factory=list)
     n_cells: int = 0
@@ -38,11 +42,11 @@ class Block:
 
 def group_pieces(pieces: Iterable[Piece]) -> list[Block]:
     """Join small pieces, so that the dense work that each block needs is spread over enough cells."""
-    groups: dict[int, list[Block]] = defaultdict(list)
+    groups: dict[tuple[int, int], list[Block]] = defaultdict(list)
     for piece in pieces:
-        blocks = groups[piece.batch]
+        blocks = groups[piece.section, piece.batch]
         if not blocks or blocks[-1].n_cells >= _BLOCK_CELLS:
-            blocks.append(Block(piece.batch))
+            blocks.append(Block(piece.section, piece.batch))
         blocks[-1].pieces.append(piece)
         blocks[-1].n_cells += len(piece.cells)
     return [block for key in sorted(groups) for block in groups[key]]
@@ -51,10 +55,16 @@ def group_pieces(pieces: Iterable[Piece]) -> list[Block]:
 class LocalCells:
     """Blocks in this process, served by its threads."""
 
-    def __init__(self, pieces: Iterable[Piece], pool: Pool) -> None:
-        self.blocks = group_pieces(pieces)
+    def __init__(self, blocks: list[Block], pool: Pool) -> None:
+        self.blocks = blocks
         self._pool = pool
 
-    def map(self, function: Callable[[Block], Result]) -> Iterator[Result]:
-        """Yield the function's result for every block, in a fixed order."""
-        return self._pool.map(function, self.blocks)
+    def map(self, job: Callable[[Block], Result]) -> Iterator[Result]:
+        """Yield the job's result for every block, in a fixed order."""
+        return self._pool.map(job, self.blocks)
+
+    def sum(self, job: Callable[[Block], tuple]) -> Iterator[tuple[int, Any]]:
+        """Yield each section's totals for each batch. A cluster sends just these, so it rounds as one machine does."""
+        results = zip(self.blocks, self.map(job), strict=True)
+        for (_, batch), group in groupby(results, lambda pair: (pair[0].section, pair[0].batch)):
+            yield batch, reduce(lambda totals, terms: tuple(map(add, totals, terms)), (terms for _, terms in group))

@@ -15,9 +15,10 @@ from .._inmf.genes import Moments
 from .._inmf.problem import Cells
 from .._numerics.progress import progress_bar
 from .._numerics.threads import Pool, thread_pool
-from .cells import LocalCells
+from .cells import Block, LocalCells, group_pieces
 from .files import Watch
-from .sources import open_source
+from .reverse import ReversedSource, largest_value
+from .sources import Source, open_source
 from .spans import Piece, Span, SpanMoments, cache_span, measure_span, plan_spans, total_moments
 from .store import Store
 from .transform import Transform, column_map
@@ -37,15 +38,23 @@ class Resources:
 
 
 class Reader:
-    """Reads a matrix whose rows belong to batches."""
+    """Reads a matrix whose rows belong to batches, on this machine's threads."""
 
     def __init__(self, matrix: Any, batches: NDArray[np.int32], store: Store, pool: Pool, resources: Resources) -> None:
         self._watch = Watch(matrix)
         self.source = open_source(matrix, store, pool)
+        self.wrap: Callable[[Source], Source] | None = None
         self.batches, self.pool, self.progress = batches, pool, resources.progress
-        self._store = store
+        self._store, self._resources = store, resources
         self._spans = plan_spans(batches)
         self._n_cells = np.bincount(batches)
+        self._blocks: list[Block] = []
+
+    def reverse(self, batches: NDArray[np.bool_], measured: NDArray[np.bool_]) -> None:
+        """From now on, read these batches' measured genes as their largest value less each value."""
+        top = largest_value(self.source, batches[self.batches])
+        self.wrap = partial(ReversedSource, batches=self.batches, reverse=batches, measured=measured, top=top)
+        self.source = self.wrap(self.source)
 
     def map_spans(self, job: Callable[[Span], Any], description: str) -> Iterator:
         """Run a job on every span, in order."""
@@ -56,35 +65,50 @@ class Reader:
 
     def moments(self, transform: Transform) -> Moments:
         """Read the matrix once, for the moments of every gene."""
-        parts = self.map_spans(partial(measure_span, self.source, transform), "Measuring genes")
-        return total_moments(parts, self._n_cells, self.source.shape[1])
+        return total_moments(self._measure(partial(measure_span, transform)), self._n_cells, self.source.shape[1])
 
     def cells(self, transform: Transform, genes: NDArray[np.integer]) -> tuple[Cells, Moments]:
         """Read the matrix once, and keep these columns in compact blocks. A column of -1 is all zeros."""
-        columns = column_map(genes, self.source.shape[1])
-        pieces: list[Piece] = []
-
-        def kept() -> Iterator[SpanMoments]:
-            job = partial(cache_span, self.source, transform, columns, len(genes), self._store)
-            for new, moments in self.map_spans(job, "Reading cells"):
-                pieces.extend(new)
-                yield moments
-
-        moments = total_moments(kept(), self._n_cells, len(genes))
-        if self._store.scratch_bytes:
-            logger.info("Wrote %d bytes of scratch data.", self._store.scratch_bytes)
-        self._cells = LocalCells(pieces, self.pool)
-        pieces.clear()
-        return self._cells, moments
+        cells, parts = self._cache(partial(cache_span, transform, column_map(genes, self.source.shape[1]), len(genes)))
+        return cells, total_moments(parts, self._n_cells, len(genes))
 
     def release(self) -> None:
         """Free the blocks, once every result has been taken from them."""
-        self._cells.blocks.clear()
+        self._blocks.clear()
         self._store.close()
+
+    def _measure(self, measure: Callable) -> Iterator[SpanMoments]:
+        return self.map_spans(partial(measure, self.source), "Measuring genes")
+
+    def _cache(self, cache: Callable) -> tuple[Cells, Iterator[SpanMoments]]:
+        """Return the cells, which are complete once the moments have been drawn."""
+
+        def decode() -> Iterator[SpanMoments]:
+            pieces: list[Piece] = []
+            for new, moments in self.map_spans(partial(cache, self.source, self._store), "Reading cells"):
+                pieces.extend(new)
+                yield moments
+            self._blocks[:] = group_pieces(pieces)
+            if self._store.scratch_bytes:
+                logger.info("Wrote %d bytes of scratch data.", self._store.scratch_bytes)
+
+        return LocalCells(self._blocks, self.pool), decode()
 
 
 @contextmanager
 def open_reader(matrix: Any, batches: NDArray[np.int32], resources: Resources) -> Iterator[Reader]:
     """Provide a reader. Its threads stop, and then its scratch file goes, however the work ends."""
-    with Store(resources.cache_bytes, resources.scratch_dir) as store, thread_pool(resources.n_jobs) as pool:
-        yield Reader(matrix, batches, store, pool, resources)
+    kind: Any = Reader
+    if resources.client is not None:
+        if not hasattr(resources.client, "nthreads"):
+            raise TypeError(f"client must be a distributed.Client, but is {type(resources.client).__name__}.")
+        from .cluster import ClusterReader
+
+        kind = ClusterReader
+    reader = None
+    try:
+        with Store(resources.cache_bytes, resources.scratch_dir) as store, thread_pool(resources.n_jobs) as pool:
+            yield (reader := kind(matrix, batches, store, pool, resources))
+    finally:
+        if reader is not None:
+            reader.release()

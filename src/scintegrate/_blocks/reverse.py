@@ -9,19 +9,29 @@ from .rows import Rows, checked_rows, sparse_from_dense
 from .sources import CHUNK_VALUES, Source
 
 
+def largest_value(source: Source, cells: NDArray[np.bool_]) -> float:
+    """Return the largest value of these cells."""
+    top, (start, last) = 0.0, np.flatnonzero(cells)[[0, -1]].tolist()
+    for rows in source.read(start, last + 1):
+        own = np.repeat(cells[start : (start := start + rows.n_cells)], np.diff(rows.indptr))
+        top = float(rows.values[own].max(initial=top))
+    return top
+
+
 class ReversedSource:
     """Reads the cells of some batches as their largest value less each value, on the genes that they measured."""
 
     def __init__(
-        self, source: Source, batches: NDArray[np.int32], reverse: NDArray[np.bool_], measured: NDArray[np.bool_]
+        self, source: Source, *, batches: NDArray, reverse: NDArray[np.bool_], measured: NDArray[np.bool_], top: float
     ) -> None:
         self.shape = source.shape
-        self._source, self._batches, self._reversed, self._measured = source, batches, reverse[batches], measured
-        self._top = np.float32(0)
-        start, last = np.flatnonzero(self._reversed)[[0, -1]].tolist()
-        for rows in source.read(start, last + 1):
-            own = np.repeat(self._reversed[start : (start := start + rows.n_cells)], np.diff(rows.indptr))
-            self._top = rows.values[own].max(initial=self._top)
+        self._source, self._batches, self._reversed, self._measured, self._top = (
+            source,
+            batches,
+            reverse[batches],
+            measured,
+            top,
+        )
 
     def read(self, start: int, stop: int) -> Iterator[Rows]:
         """Yield these rows in order."""

@@ -15,12 +15,14 @@ from .store import Loader, Store
 from .transform import Transform, add_moments
 
 _SHORTEST_SPAN, _LONGEST_SPAN, _CELLS_OF_A_BATCH = 4096, 65536, 256
+_SPANS_OF_A_SECTION = 16
 
 
 @dataclass(frozen=True)
 class Span:
-    """Consecutive rows, with each one's batch."""
+    """Consecutive rows, with each one's batch. A section is a run of spans that one worker of a cluster owns."""
 
+    section: int
     start: int
     batches: NDArray[np.int32]
 
@@ -29,6 +31,7 @@ class Span:
 class Piece:
     """A span's cells of one batch, transformed and with only the selected genes."""
 
+    section: int
     batch: int
     cells: NDArray[np.int64]
     indptr: NDArray[np.int64]
@@ -44,12 +47,13 @@ def plan_spans(batches: NDArray[np.int32]) -> list[Span]:
 
     The cuts depend on the batches alone. Sums therefore run in one order, whatever the storage and threads.
     """
-    spans, start = [], 0
+    spans: list[Span] = []
+    start = 0
     while start < len(batches):
         size = _SHORTEST_SPAN
         while size < min(_LONGEST_SPAN, _CELLS_OF_A_BATCH * len(np.unique(batches[start : start + size]))):
             size *= 2
-        spans.append(Span(start, batches[start : start + size]))
+        spans.append(Span(len(spans) // _SPANS_OF_A_SECTION, start, batches[start : start + size]))
         start += size
     return spans
 
@@ -93,7 +97,7 @@ class _Reader:
         self.moments.inverse_totals[:] = np.bincount(self._slots, inverse)
 
 
-def measure_span(source: Source, transform: Transform, span: Span) -> SpanMoments:
+def measure_span(transform: Transform, source: Source, span: Span) -> SpanMoments:
     """Return the moments of every gene."""
     reader = _Reader(span, source.shape[1])
     for _ in reader.read(source, transform, None):
@@ -102,7 +106,7 @@ def measure_span(source: Source, transform: Transform, span: Span) -> SpanMoment
 
 
 def cache_span(
-    source: Source, transform: Transform, columns: NDArray, n_selected: int, store: Store, span: Span
+    transform: Transform, columns: NDArray, n_selected: int, source: Source, store: Store, span: Span
 ) -> tuple[list[Piece], SpanMoments]:
     """Store the selected genes' values, one piece for each batch, and return their moments."""
     reader = _Reader(span, n_selected)
@@ -124,7 +128,7 @@ def cache_span(
         stored = slice(indptr[low], indptr[high])
         load = store.put(genes[stored], values[stored])
         pointers = read_only(indptr[low : high + 1] - indptr[low])
-        pieces.append(Piece(int(span.batches[order[low]]), span.start + order[low:high], pointers, load))
+        pieces.append(Piece(span.section, int(span.batches[order[low]]), span.start + order[low:high], pointers, load))
     return pieces, reader.moments
 
 

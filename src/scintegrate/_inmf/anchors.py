@@ -5,7 +5,7 @@ and they are much nearer to each other than to the rest. A population without a 
 follows the smooth shift of its batch. Abundance is never evidence, so composition may differ freely.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields, replace
 from functools import partial
 
 import numpy as np
@@ -16,6 +16,7 @@ from .._numerics.jit import kernel
 from .._numerics.kmeans import averager, kmeans
 from .._numerics.neighbors import squared_distances
 from .._numerics.threads import Pool
+from .breadth import licence
 
 _MOST_LANDMARKS, _CELLS_OF_A_LANDMARK, _CELLS_FOR_LANDMARKS = 100, 20, 5000
 _PARTNERS = 8
@@ -36,6 +37,11 @@ class Anchors:
     sizes: NDArray[np.int64]
     owners: NDArray[np.int64]
 
+    def followed_by(self, new: "Anchors") -> "Anchors":
+        """Return both, with the new batches numbered after these."""
+        new = replace(new, owners=new.owners + self.owners.max() + 1)
+        return Anchors(*(np.concatenate([getattr(self, each.name), getattr(new, each.name)]) for each in fields(self)))
+
 
 class _Batch:
     """One batch's landmarks while they move."""
@@ -43,6 +49,7 @@ class _Batch:
     def __init__(self, landmarks: NDArray, sizes: NDArray) -> None:
         self.landmarks, self.sizes = landmarks, sizes
         self.moved = landmarks
+        self.spread = float(np.cov(landmarks.T, aweights=sizes, ddof=0).reshape(landmarks.shape[1], -1).trace())
         self.trust = np.sqrt(sizes / (sizes + _HALF_TRUSTED_SIZE))
 
     def prepare_to_move(self) -> None:
@@ -72,6 +79,7 @@ class _Batch:
         else:
             pull = np.einsum("ijk,ik->ij", self.damping, pull.astype(np.float32))
             shift = self.smoother @ np.linalg.solve(weight[:, None] * self.smoother + prior * np.eye(len(weight)), pull)
+        stride *= float(np.mean([licence(self.spread, other.spread) for other in partners]))
         return (self.moved + stride * shift).astype(np.float32)
 
 
@@ -88,8 +96,8 @@ def _pull(
 ) -> float:
     """Add up each own landmark's anchors, and return the best pair's ratio of distance to typical distance.
 
-    A pair's weight is the product of two softmaxes, one over its row and one over its column. Rigid rounds favour the
-    pairs with the best ratio, however bad that is, and later rounds drop every pair that is not clearly shared.
+    A pair's weight is a softmax over its row, and falls as far as the partner has a nearer landmark. Rigid rounds
+    favour the pairs with the best ratio, however bad that is. Later ones drop every pair that is not clearly shared.
     """
     n, m = products.shape
     own_length, other_length = np.zeros(n, np.float32), np.zeros(m, np.float32)
@@ -100,7 +108,7 @@ def _pull(
             other_length[j] += other[j, axis] ** 2
     distance = products
     row_least, row_mean, row_total = np.empty(n), np.empty(n), np.zeros(n)
-    column_least, column_mean, column_total = np.empty(m), np.zeros(m), np.zeros(m)
+    column_least, column_mean = np.empty(m), np.zeros(m)
     column_least[:] = np.inf
     for i in range(n):
         least, total = np.inf, 1e-12
@@ -117,8 +125,6 @@ def _pull(
             if distance[i, j] - row_least[i] < reach:
                 row_total[i] += np.exp(np.float32((row_least[i] - distance[i, j]) / _MATCH_WIDTH))
                 best = min(best, 2 * distance[i, j] / (row_mean[i] + column_mean[j]))
-            if distance[i, j] - column_least[j] < reach:
-                column_total[j] += np.exp(np.float32((column_least[j] - distance[i, j]) / _MATCH_WIDTH))
     for i in range(n):
         for j in range(m):
             excess = 2 * distance[i, j] - row_least[i] - column_least[j]
@@ -127,7 +133,7 @@ def _pull(
             ratio = 2 * distance[i, j] / (row_mean[i] + column_mean[j])
             if rigid or ratio < _SHARED_RATIO:
                 penalty = excess / _MATCH_WIDTH + ((ratio - best) / _RIGID_SOFTNESS if rigid else 0)
-                weight = np.exp(np.float32(-penalty)) * own_trust[i] * other_trust[j] / (row_total[i] * column_total[j])
+                weight = np.exp(np.float32(-penalty)) * own_trust[i] * other_trust[j] / row_total[i]
                 weights[i] += weight
                 for axis in range(own.shape[1]):
                     pulls[i, axis] += weight * (other[j, axis] - own[i, axis])

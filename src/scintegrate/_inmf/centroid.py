@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 from .._numerics.groups import group_chunks
 from .._numerics.threads import Pool
+from .breadth import licence
 
 
 @dataclass(frozen=True)
@@ -18,6 +19,8 @@ class CentroidAlignment:
     centroids: NDArray[np.float32]
     shifts: NDArray[np.float32]
     ridge: float
+    spread: float
+    """The total variance of the memberships within batches."""
 
 
 def memberships(H: NDArray[np.float32]) -> NDArray[np.float32]:
@@ -38,7 +41,7 @@ def align_centroids(
 
     For each factor, the standardised H is regressed on an intercept and the batch indicators, weighted by membership
     and with a ridge on the indicators. The closed form needs only each batch's weight and weighted sum.
-    With a `reference`, these batches move to its centroids, in its coordinates.
+    With a `reference`, these batches move to its centroids, in its coordinates, as far as their variety allows.
     """
     chunks = group_chunks(batches)
     k = H.shape[1]
@@ -46,12 +49,20 @@ def align_centroids(
     def measure(chunk: tuple[int, NDArray]) -> tuple[NDArray, ...]:
         part = H[chunk[1]]
         weights, part, ones = memberships(part).astype(float), part.astype(float), np.ones(len(part))
-        return ones @ weights, weights.T @ part, ones @ part, np.einsum("ij,ij->j", part, part)
+        return (
+            ones @ weights,
+            weights.T @ part,
+            ones @ part,
+            np.einsum("ij,ij->j", part, part),
+            np.vdot(weights, weights),
+        )
 
     weight, weighted_sum = np.zeros((n_batches, k, 1)), np.zeros((n_batches, k, k))
-    total, squares = np.zeros(k), np.zeros(k)
+    total, squares, purity = np.zeros(k), np.zeros(k), np.zeros((n_batches, 1))
     for (batch, _), parts in zip(chunks, pool.map(measure, chunks), strict=True):
-        for accumulator, part in zip((weight[batch, :, 0], weighted_sum[batch], total, squares), parts, strict=True):
+        for accumulator, part in zip(
+            (weight[batch, :, 0], weighted_sum[batch], total, squares, purity[batch]), parts, strict=True
+        ):
             accumulator += part
 
     mean = total / len(H)
@@ -65,8 +76,14 @@ def align_centroids(
     centroids = (say * weighted_sum).sum(axis=0) / np.maximum((say * weight).sum(axis=0), 1e-300)
     centroids = centroids if reference is None else reference.centroids
     shifts = (weighted_sum - weight * centroids) / (weight + ridge)
-    mean, deviation, centroids, shifts = (array.astype(np.float32) for array in (mean, deviation, centroids, shifts))
-    alignment = CentroidAlignment(mean, deviation, centroids, shifts, ridge)
+    sizes = np.bincount(batches, minlength=n_batches)
+    spreads = purity[:, 0] / sizes.clip(1) - ((weight[..., 0] / sizes.clip(1)[:, None]) ** 2).sum(axis=1)
+    if reference is not None:
+        shifts *= np.array([licence(own, reference.spread) for own in spreads])[:, None, None]
+    arrays: list[NDArray] = [array.astype(np.float32) for array in (mean, deviation, centroids, shifts)]
+    alignment = CentroidAlignment(
+        arrays[0], arrays[1], arrays[2], arrays[3], ridge, float(np.average(spreads, weights=sizes))
+    )
 
     embedding = np.empty_like(H)
 

@@ -7,17 +7,15 @@ The objective, over non-negative `W`, `V_i` and `H_i`, is the sum over batches o
 on the genes that batch `i` measured. Tables of factors are padded with zero columns to `products.padded_width`.
 """
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from .products import Table
-
-Result = TypeVar("Result")
+from .products import Table, padded
 
 
 class Block(Protocol):
@@ -36,10 +34,13 @@ class Block(Protocol):
 
 
 class Cells(Protocol):
-    """Something that runs a function on every block, wherever the blocks live."""
+    """Something that runs a job on every block, wherever the blocks live."""
 
-    def map(self, function: Callable[[Any], Result]) -> Iterator[Result]:
-        """Yield the results in a fixed order."""
+    def map(self, job: Any) -> Iterator:
+        """Yield each block's result, in a fixed order."""
+
+    def sum(self, job: Any) -> Iterator[tuple[int, Any]]:
+        """Yield (batch, terms) in a fixed order, for a job that returns terms. Blocks may come already added up."""
 
 
 @dataclass(frozen=True)
@@ -48,6 +49,27 @@ class Factors:
 
     W: Table
     V: Table
+
+    @classmethod
+    def of_shared(cls, W: NDArray, n_batches: int) -> Self:
+        """Return this W, padded, with V at zero."""
+        W = padded(W)
+        return cls(W, np.zeros((n_batches, *W.shape), np.float32))
+
+
+@dataclass(frozen=True)
+class Job:
+    """Work on one block. It is sent to wherever the block is."""
+
+    problem: "Problem"
+    factors: Factors | None
+
+    def for_batches(self, batches: NDArray) -> Self:
+        """Return the job with only these batches' V, which is most of what has to travel."""
+        if self.factors is None:
+            return self
+        own: Any = {int(batch): self.factors.V[batch] for batch in batches}
+        return replace(self, factors=Factors(self.factors.W, own))
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._numerics.threads import Pool
-from .problem import Block, Cells, Problem, Result
+from .problem import Block, Cells, Job, Problem
 from .products import Table
 from .steps import squared_norms
 
@@ -23,22 +23,23 @@ Csr = tuple[NDArray, NDArray, NDArray]
 
 
 @dataclass(frozen=True)
-class _Draw:
+class _Draw(Job):
     """Returns a block's drawn cells, scaled and weighted, as (batch, lengths, genes, values)."""
 
-    problem: Problem
     size: int
     seed: int
+    among: NDArray[np.bool_] | None
 
     def __call__(self, block: Block) -> tuple[int, NDArray, NDArray, NDArray]:
         n_cells, gain = self.problem.n_cells, self.problem.gain[block.batch]
         even = 1 / n_cells.sum() + 1 / (len(n_cells) * n_cells[block.batch])
         rng = np.random.default_rng([self.seed, int(block.cells[0])])
         parts = []
-        for _, (indptr, genes, values) in block.load():
+        for place, (indptr, genes, values) in block.load():
             by_norm = squared_norms(indptr, genes, values, gain) / max(self.problem.energy.sum(), 1e-300)
             chance = np.minimum(1, self.size * (even + by_norm) / 3 + (self.size >= n_cells.sum()))
-            drawn = np.flatnonzero(rng.random(len(chance)) < chance)
+            allowed = True if self.among is None else self.among[block.cells[place]]
+            drawn = np.flatnonzero((rng.random(len(chance)) < chance) & allowed)
             lengths = np.diff(indptr)[drawn]
             positions = np.repeat(indptr[drawn + 1] - np.cumsum(lengths), lengths) + np.arange(lengths.sum())
             weights = np.repeat((chance[drawn] ** -0.5).astype(np.float32), lengths)
@@ -63,17 +64,22 @@ class _Sample:
     blocks: list[_SampleBlock]
     pool: Pool
 
-    def map(self, function: Callable[[Any], Result]) -> Iterator[Result]:
-        return self.pool.map(function, self.blocks)
+    def map(self, job: Callable) -> Iterator:
+        return self.pool.map(job, self.blocks)
+
+    def sum(self, job: Callable) -> Iterator[tuple[int, Any]]:
+        return zip((block.batch for block in self.blocks), self.map(job), strict=True)
 
 
-def draw_sample(cells: Cells, problem: Problem, size: int, seed: int, pool: Pool) -> tuple[Cells, Problem]:
+def draw_sample(
+    cells: Cells, problem: Problem, size: int, seed: int, pool: Pool, among: NDArray[np.bool_] | None = None
+) -> tuple[Cells, Problem]:
     """Return about `size` cells and their problem, in which batches that measured the same genes are one.
 
     A batch's few sampled cells could not settle its V, and pooling spares the dense work that each batch needs.
     """
     drawn = defaultdict(list)
-    for batch, *rows in cells.map(_Draw(problem, size, seed)):
+    for batch, *rows in cells.map(_Draw(problem, None, size, seed, among)):
         drawn[problem.measured[batch].tobytes()].append((batch, *rows))
 
     blocks, representatives = [], []

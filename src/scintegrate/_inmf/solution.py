@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from .problem import Block, Cells, Factors, Problem
+from .problem import Block, Cells, Factors, Job, Problem
 from .products import Table, padded
 from .solver import TIGHTEST, Fit
 from .steps import project, solve_block, squared_norms
@@ -51,8 +51,7 @@ def standard_gauge(problem: Problem, fit: Fit) -> Gauge:
 
 
 @dataclass(frozen=True)
-class _Collect:
-    problem: Problem
+class _Collect(Job):
     factors: Factors
     gauge: Gauge
     basis: NDArray[np.float32] | None

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from .._numerics.threads import Pool
 from .problem import Cells, Factors, Problem
-from .products import Table, padded
+from .products import Table
 from .sample import draw_sample
 from .solver import iterate
 
@@ -24,26 +24,28 @@ def default_sample_size(n_comps: int) -> int:
 def find_start(
     cells: Cells, problem: Problem, sample_size: int, rng: np.random.Generator, pool: Pool, report: Callable[[], object]
 ) -> Factors:
-    """Fit W to a sample, first with spare factors and then without the least useful.
+    """Return a W that fits a sample of the cells, with V at zero."""
+    sample, pooled = draw_sample(cells, problem, sample_size, int(rng.integers(2**63)), pool)
+    return Factors.of_shared(fit_sample(sample, pooled, rng, pool, report), len(problem.lam))
+
+
+def fit_sample(
+    sample: Cells, problem: Problem, rng: np.random.Generator, pool: Pool, report: Callable[[], object]
+) -> Table:
+    """Fit W, first with spare factors and then without the least useful.
 
     A fit with exactly k random factors often splits a large population and misses a small one, and cannot get out of
     that. With spare factors both are found, and the split is what gets dropped.
     """
-    sample, pooled = draw_sample(cells, problem, sample_size, int(rng.integers(2**63)), pool)
-
-    def from_shared(W: NDArray, n_batches: int) -> Factors:
-        W = padded(W * problem.shared[:, None])
-        return Factors(W, np.zeros((n_batches, *W.shape), np.float32))
-
-    wide = replace(pooled, n_comps=problem.n_comps + round(_SPARE_FACTORS * problem.n_comps))
+    wide = replace(problem, n_comps=problem.n_comps + round(_SPARE_FACTORS * problem.n_comps))
     # A high power makes the factors sparse and unlike each other. Uniform ones are nearly parallel, and part slowly.
-    start = from_shared(rng.random((len(problem.shared), wide.n_comps)) ** 8, len(pooled.lam))
+    W = rng.random((len(problem.shared), wide.n_comps)) ** 8 * problem.shared[:, None]
+    start = Factors.of_shared(W, len(problem.lam))
     fit = iterate(sample, wide, start, pool, max_iter=_WIDE_ITERATIONS, tol=0, report=report)
 
     kept = _most_useful(fit.factors.W[:, : wide.n_comps], fit.sums.A.sum(axis=0).diagonal(), problem.n_comps)
-    start = from_shared(fit.factors.W[:, kept], len(pooled.lam))
-    fit = iterate(sample, pooled, start, pool, max_iter=_MAX_ITERATIONS, tol=_TOL, report=report)
-    return from_shared(fit.factors.W, len(problem.lam))
+    start = Factors.of_shared(fit.factors.W[:, kept], len(problem.lam))
+    return iterate(sample, problem, start, pool, max_iter=_MAX_ITERATIONS, tol=_TOL, report=report).factors.W
 
 
 def _most_useful(W: Table, usage: NDArray, count: int) -> list[int]:

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from .._numerics.jit import kernel
 from .._numerics.threads import Pool
 from .nnls import solve_rows
-from .problem import Block, Cells, Factors, Problem, Sums, explained
+from .problem import Block, Cells, Factors, Job, Problem, Sums, explained
 from .products import Table, gather, scatter
 from .simd import aligned_zeros
 
@@ -57,29 +57,28 @@ def solve_block(
 
 
 @dataclass(frozen=True)
-class _BlockPass:
+class _BlockPass(Job):
     """Solves one block's H, and returns the block's share of the sums."""
 
-    problem: Problem
     factors: Factors
     tol: float
     cold: bool
 
-    def __call__(self, block: Block) -> tuple[int, Table, Table, float]:
+    def __call__(self, block: Block) -> tuple[Table, Table, float]:
         parts = block.load()
         usage, loadings, gram = solve_block(block, parts, self.problem, self.factors, self.tol, cold=self.cold)
         A, B = usage.T @ usage, aligned_zeros(*loadings.shape)
         for place, rows in parts:
             scatter(rows, usage[place], B)
         B *= self.problem.gain[block.batch][:, None]
-        return block.batch, A, B, explained(loadings, gram, A, B)
+        return A, B, explained(loadings, gram, A, B)
 
 
 def solve_cells(cells: Cells, problem: Problem, factors: Factors, tol: float, *, cold: bool) -> tuple[Sums, float]:
     """Make one pass, and return the sums and what they explain. A `cold` pass forgets the H of an earlier fit."""
     n_batches, _, width = factors.V.shape
     sums, total = Sums(np.zeros((n_batches, width, width), np.float32), np.zeros(factors.V.shape, np.float32)), 0.0
-    for batch, A, B, part in cells.map(_BlockPass(problem, factors, tol, cold)):
+    for batch, (A, B, part) in cells.sum(_BlockPass(problem, factors, tol, cold)):
         sums.A[batch] += A
         sums.B[batch] += B
         total += part

@@ -1,6 +1,7 @@
 """Opening and saving files."""
 
+from ._model import load_model, save_model
 from ._open import open
 from ._write import write
 
-__all__ = ["open", "write"]
+__all__ = ["load_model", "open", "save_model", "write"]

@@ -45,7 +45,7 @@ MaskVar = str | Sequence[str] | NDArray[np.bool_] | Literal[Default.MARKED] | No
 Lam = float | Mapping[Any, float]
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class Machine:
     """The arguments that say where a call runs, and never change its result."""
 
@@ -69,7 +69,7 @@ class Machine:
             yield reader
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class Reading:
     """The arguments that say how an input becomes the scaled matrix E."""
 
@@ -79,9 +79,9 @@ class Reading:
     values: Values = None
     mask_var: MaskVar = Default.MARKED
     n_top_genes: int | None = None
-    gene_batches: Sequence[Any] | None = None
     measured: Measured | None = None
     assay_key: str | None = None
+    gene_batches: Sequence[Any] | None = None
     unshared: bool = True
 
 
@@ -101,8 +101,9 @@ class Decoded:
     scale: NDArray[np.float32]
     reader: Reader
 
-    def problem(self, n_comps: int, lam: NDArray[np.float32]) -> Problem:
-        """Return the objective for this many factors."""
+    def problem(self, n_comps: int | None, lam: NDArray[np.float32]) -> Problem:
+        """Return the objective for this many factors, or for the flavor's default."""
+        n_comps = int(n_comps or min(FLAVORS[self.flavor].n_comps, len(self.columns)))
         gain = gain_of(self.scale) * self.measured
         energy = (self.moments.squares * gain.astype(float) ** 2).sum(axis=1)
         if not energy.any():
@@ -110,9 +111,9 @@ class Decoded:
         return Problem(n_comps, self.moments.n_cells, energy, lam, gain, self.measured, self.shared)
 
 
-def penalties(counts: Counts, lam: Lam) -> NDArray[np.float32]:
+def penalties(counts: Counts, lam: Lam | None, default: float = LAM) -> NDArray[np.float32]:
     """Return each batch's lam."""
-    values = counts.batches.spread(lam, LAM, "lam")
+    values = counts.batches.spread(lam, default, "lam")
     for value in values:
         check_non_negative("lam", value)
     return np.array(values, np.float32)

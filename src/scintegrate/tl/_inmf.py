@@ -14,13 +14,12 @@ from .._annotated.counts import Data, Measured, copy_of
 from .._annotated.inmf import DEFAULT_KEY, find_genes, load_model, store_result
 from .._annotated.model import Model
 from .._annotated.values import Values
-from .._inmf.flavors import FLAVORS
 from .._inmf.problem import Factors
 from .._inmf.products import padded
 from .._inmf.solution import standard_gauge
 from .._inmf.start import default_sample_size, find_start
 from ._decode import LAM, Decoded, Default, Lam, Machine, MaskVar, Reading, decode, penalties, read_input
-from ._finish import MAX_ITER, TOL, Seed, check_stopping, counting_iterations, finish, fit_to_the_end
+from ._finish import MAX_ITER, TOL, Seed, check_stopping, counting_iterations, finish, fit_to_the_end, stored_seed
 
 
 def inmf(
@@ -148,16 +147,7 @@ def inmf(
     generator = np.random.default_rng(rng)
     data = copy_of(data) if copy else data
     reading = Reading(
-        batch_key=batch_key,
-        flavor=flavor,
-        layer=layer,
-        values=values,
-        mask_var=mask_var,
-        n_top_genes=n_top_genes,
-        gene_batches=gene_batches,
-        measured=measured,
-        assay_key=assay_key,
-        unshared=unshared,
+        batch_key, flavor, layer, values, mask_var, n_top_genes, measured, assay_key, gene_batches, unshared
     )
     counts = read_input(data, reading)
     lams = penalties(counts, lam)
@@ -172,11 +162,9 @@ def inmf(
                 reading, mask_var=np.isin(np.arange(len(counts.genes)), find_genes(earlier, counts.genes))
             )
 
-    machine = Machine(
-        n_jobs=n_jobs, memory_limit=memory_limit, scratch_dir=scratch_dir, client=client, progress=progress
-    )
+    machine = Machine(n_jobs, memory_limit, scratch_dir, client, progress)
     with decode(counts, reading, machine, n_comps, minibatch_size) as decoded:
-        problem = decoded.problem(n_comps or min(FLAVORS[flavor].n_comps, len(decoded.columns)), lams)
+        problem = decoded.problem(n_comps, lams)
         if earlier is not None:
             start = _warm_start(earlier, decoded)
         else:
@@ -186,15 +174,15 @@ def inmf(
         fit = fit_to_the_end(decoded, problem, start, max_iter, tol)
         model, H, embedding = finish(decoded, problem, fit, standard_gauge(problem, fit), generator)
 
-    params = {"flavor": flavor, "n_comps": model.n_comps, "layer": layer, "max_iter": max_iter, "tol": tol}
-    params |= {"minibatch_size": minibatch_size, "rng": stored_seed(rng)}
+    params = {
+        "layer": layer,
+        "max_iter": max_iter,
+        "tol": tol,
+        "minibatch_size": minibatch_size,
+        "rng": stored_seed(rng),
+    }
     store_result(data, counts, decoded.columns, model, H, embedding, key=key_added, batch_key=batch_key, params=params)
     return data if copy else None
-
-
-def stored_seed(rng: Seed) -> int | None:
-    """Return the seed, if it is one that a file can hold."""
-    return int(rng) if isinstance(rng, int | np.integer) and rng < 2**63 else None
 
 
 def _check_warm_start(model: Model, flavor: str, n_comps: int | None) -> None:

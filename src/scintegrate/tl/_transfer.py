@@ -1,26 +1,36 @@
 """Transferring labels and measurements between cells that have been linked."""
 
 from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
 
-from mudata import MuData
+import numpy as np
 
-from .._annotated.checks import check_key_added
-from .._annotated.matching import check_takes_results, load_matching
+from .._annotated.checks import check_count, check_key_added
+from .._annotated.counts import Data
+from .._annotated.inmf import DEFAULT_KEY, embedding_key
+from .._annotated.matching import check_takes_results, is_matched, load_matching
+from .._annotated.neighbor_route import Side, find_side, neighbor_route
 from .._annotated.transfer import Route, carry
+from .._numerics.threads import thread_pool
 from .._warnings import warn
 
 
 def transfer(
-    data: MuData,
+    data: Data,
     key: str | Sequence[str],
     *,
-    source: str,
-    target: str,
+    source: Any,
+    target: Any = None,
     layer: str | None = None,
+    use_rep: str | None = None,
+    n_neighbors: int = 20,
+    unknown: bool = True,
     matching_key: str | None = None,
+    n_jobs: int | None = None,
     key_added: str | None = None,
 ) -> None:
-    """Carry labels, features or a matrix from one modality to another, through the soft matching.
+    """Carry labels, features or a matrix to other cells, through a soft matching or a shared embedding.
 
     Every target cell draws on the source cells nearest to it, whether or not it has a partner, so the two sides may
     differ in size and in composition.
@@ -28,14 +38,23 @@ def transfer(
     Parameters
     ----------
     data
-        After :func:`scintegrate.tl.synmatch`.
+        A MuData after :func:`synmatch`, anything after :func:`inmf`, or a query after :func:`project`.
     key
         What to carry, looked up in the source in this order: an `obs` column (floats are averaged, and all else is
         voted on), a feature, an `obsm` key, a layer or `"X"`. A list names features.
     source, target
-        The modalities.
+        Names of modalities or data sets. For an AnnData: one or more of its batches, a boolean mask of its cells, or
+        another AnnData, such as the reference. By default the target is the rest of `data`.
     layer
         The layer to read features from, in place of `X`.
+    use_rep
+        The `obsm` key of a shared embedding. By default the matching is used if there is one, and else `"X_inmf"`.
+    n_neighbors
+        How many source cells each target cell draws on in an embedding.
+    unknown
+        Whether, in an embedding, cells unlike any in the source get the label `"unknown"` and not the nearest one.
+    n_jobs
+        Threads, by default all cores.
     matching_key
         The `key_added` of the matching, where these modalities have several.
     key_added
@@ -43,7 +62,7 @@ def transfer(
 
     Returns
     -------
-    `None`. Sets these fields of the target:
+    `None`. Sets these fields of the target. Cells of the same AnnData that are no targets get missing values.
 
     `obs[key_added]` or `obsm[key_added]`
         A column or one feature goes to `obs`. A matrix goes to `obsm`, and a list of features too, as a table.
@@ -56,9 +75,18 @@ def transfer(
     >>> si.tl.synmatch(mdata)
     >>> si.tl.transfer(mdata, "cell_type", source="rna", target="atac")
     >>> si.tl.transfer(mdata, ["rna_0", "rna_1"], source="rna", target="atac", key_added="markers")
+
+    >>> adata = si.datasets.simulate_batches(900)
+    >>> si.tl.inmf(adata, "batch")
+    >>> si.tl.transfer(adata, "cell_type", source="batch0")
     """
     if key_added is not None:
         check_key_added(key_added)
+    by_matching = hasattr(data, "mod") and use_rep is None and isinstance(source, str) and isinstance(target, str)
+    if not by_matching or not _wants_matching(data, source, target, matching_key):
+        route = _embedded_route(data, source, target, use_rep or embedding_key(DEFAULT_KEY), n_neighbors, n_jobs)
+        carry(route if unknown else replace(route, novel=None), key, layer, key_added)
+        return
     route = _matched_route(data, source, target, matching_key)
     carry(route, key, layer, key_added)
     if stranded := int((route.weights.sum(axis=1) == 0).sum()):
@@ -68,7 +96,23 @@ def transfer(
         )
 
 
-def _matched_route(mdata: MuData, source: str, target: str, matching_key: str | None) -> Route:
+def _wants_matching(mdata: Data, source: str, target: str, matching_key: str | None) -> bool:
+    embedded = all(
+        name in mdata.mod and embedding_key(DEFAULT_KEY) in mdata.mod[name].obsm for name in (source, target)
+    )
+    return matching_key is not None or is_matched(mdata, (source, target)) or not embedded
+
+
+def _embedded_route(data: Data, source: Any, target: Any, use_rep: str, n_neighbors: int, n_jobs: int | None) -> Route:
+    check_count("n_neighbors", n_neighbors)
+    giving, taking = find_side(data, source, "source", use_rep), find_side(data, target, "target", use_rep)
+    if target is None and giving.adata is taking.adata:
+        taking = Side(taking.adata, np.setdiff1d(taking.rows, giving.rows))
+    with thread_pool(n_jobs) as pool:
+        return neighbor_route(giving, taking, use_rep, n_neighbors, pool)
+
+
+def _matched_route(mdata: Data, source: str, target: str, matching_key: str | None) -> Route:
     matching = load_matching(mdata, (target, source), matching_key)
     check_takes_results(mdata)
     return Route(matching.other.adata, matching.own.adata, matching.edges(), matching.reliability())

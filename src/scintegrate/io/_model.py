@@ -1,0 +1,58 @@
+"""Model files."""
+
+import os
+from pathlib import Path
+
+import h5py
+from anndata.io import read_elem, write_elem
+
+from .._annotated.counts import Data
+from .._annotated.inmf import load_model as model_of
+from .._annotated.model import Model, model_entry, read_model_entry
+from .._blocks.files import open_root
+from ._replace import replacing
+
+_GROUP = "scintegrate_model"
+
+
+def save_model(model: Model | Data, path: str | os.PathLike[str]) -> None:
+    """Save all that is needed to project into a reference or extend it, and none of its counts.
+
+    The file is HDF5, with a format version and no pickles. It has no cell names, but it summarises each batch: for a
+    batch of very few cells, those summaries come close to the cells' own expression.
+
+    Parameters
+    ----------
+    model
+        From :func:`~scintegrate.get.model`, or a fitted AnnData.
+    path
+        By convention it ends in `.inmf.h5`. Only a model file is ever replaced.
+
+    Examples
+    --------
+    >>> adata = si.datasets.simulate_batches(600)
+    >>> si.tl.inmf(adata, "batch")
+    >>> si.io.save_model(si.get.model(adata), "reference.inmf.h5")
+    """
+    entry, target = model_entry(model_of(model)), Path(path).expanduser()
+    if target.is_file() and target.stat().st_size and not (h5py.is_hdf5(target) and _GROUP in open_root(target)):
+        raise FileExistsError(f"{path} exists and is no model file, so it is not replaced. Choose another name.")
+    with replacing(target) as new, h5py.File(new, "w") as file:
+        write_elem(file, _GROUP, entry, dataset_kwargs={"compression": "gzip", "compression_opts": 1, "shuffle": True})
+
+
+def load_model(path: str | os.PathLike[str]) -> Model:
+    """Load a model from :func:`save_model`, for :func:`~scintegrate.tl.project` and :func:`~scintegrate.tl.extend`.
+
+    Examples
+    --------
+    >>> adata = si.datasets.simulate_batches(600)
+    >>> si.tl.inmf(adata, "batch", n_comps=6)
+    >>> si.io.save_model(adata, "reference.inmf.h5")
+    >>> si.io.load_model("reference.inmf.h5").n_comps
+    6
+    """
+    root = open_root(Path(path).expanduser())
+    if _GROUP not in root:
+        raise ValueError(f"{path} is no model file. For a fitted AnnData, use si.get.model(si.io.open(path)).")
+    return read_model_entry(read_elem(root[_GROUP]), str(path))
