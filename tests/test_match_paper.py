@@ -39,8 +39,9 @@ def test_greedy_equals_brute_force(m, n, n_known):
 
 def test_similarity_follows_the_formula():
     x = np.random.default_rng(0).normal(size=(12, 4))
-    weights = 1 - pdist(x, "cosine") / pdist(x, "cosine").max()
-    graph = squareform(np.where(weights < np.median(weights), 0, weights))
+    distances = squareform(pdist(x, "cosine"))
+    weights = 1 - distances / distances.max()
+    graph = np.where(weights < np.median(weights), 0, weights) * (1 - np.eye(12))
     expected = np.linalg.inv(np.diag(graph.sum(axis=1) + 0.5) - graph) * (1 - np.eye(12))
     expected = (expected + expected.T) / 2 / expected.max()
     expected[expected < np.quantile(expected, 0.3)] = 0

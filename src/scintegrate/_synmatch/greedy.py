@@ -20,9 +20,9 @@ def diffusion_similarity(x: np.ndarray) -> np.ndarray:
     lowest = matrix.min()
     matrix -= lowest
     matrix /= max(1 - lowest, 1e-12)
-    np.fill_diagonal(matrix, 0)
     if len(x) >= 4:
-        matrix[matrix < np.median(matrix[np.tri(len(x), k=-1, dtype=bool)], overwrite_input=True)] = 0
+        matrix[matrix < np.median(matrix)] = 0
+    np.fill_diagonal(matrix, 0)
     degrees = matrix.sum(axis=1)
     matrix *= -1
     np.fill_diagonal(matrix, degrees + _DECAY)
