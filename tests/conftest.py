@@ -14,3 +14,34 @@ def real_data():
     if not folder.is_dir():
         pytest.skip("real data is absent: set SCINTEGRATE_TEST_DATA to its folder")
     return folder
+
+
+@pytest.fixture
+def small_spans(monkeypatch):
+    """Cut even a few hundred cells into many spans and sections."""
+    from scintegrate._blocks import spans
+
+    monkeypatch.setattr(spans, "_SHORTEST_SPAN", 64)
+    monkeypatch.setattr(spans, "_LONGEST_SPAN", 128)
+    monkeypatch.setattr(spans, "_SPANS_OF_A_SECTION", 2)
+
+
+@pytest.fixture
+def no_cache(monkeypatch):
+    """Send every decoded block to the scratch file."""
+    from scintegrate._blocks import memory
+
+    monkeypatch.setattr(memory, "_default_cache", lambda lazy: 0)
+
+
+@pytest.fixture(scope="session")
+def _counts():
+    import scintegrate as si
+
+    return si.datasets.simulate_batches([300, 200, 150], n_genes=300, n_types=4, depth=600)
+
+
+@pytest.fixture
+def counts(_counts):
+    """650 cells of four types, in three batches."""
+    return _counts.copy()

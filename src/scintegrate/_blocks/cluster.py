@@ -13,7 +13,7 @@ from typing import Any
 
 import h5py
 import numpy as np
-from distributed import KilledWorker, wait
+from distributed import KilledWorker
 
 from .._inmf.problem import Cells, Job
 from .files import FileMatrix, local_folder, stored_element
@@ -115,8 +115,9 @@ class ClusterReader(Reader):
         """Return the task's result, or None if its worker was lost."""
         while future is not None:
             try:
-                wait(future, _POLL_SECONDS)
-                return future.result(_POLL_SECONDS if worker not in self._client.nthreads() else _PATIENCE_SECONDS)
+                if future.exception(_POLL_SECONDS) is None and worker not in self._client.nthreads():
+                    return None
+                return future.result(_PATIENCE_SECONDS)
             except TimeoutError:
                 if worker not in self._client.nthreads():
                     return None

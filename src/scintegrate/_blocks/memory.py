@@ -14,7 +14,7 @@ from .reader import Resources
 from .spans import plan_spans
 
 _MIB = 1 << 20
-_BACKED_CACHE = 128 * _MIB
+_BACKED_CACHE = 64 * _MIB
 _UNITS = {
     f"{prefix}{tail}": base**power
     for power, prefix in enumerate("KMGT", 1)

@@ -22,9 +22,10 @@ _MOST_LANDMARKS, _CELLS_OF_A_LANDMARK, _CELLS_FOR_LANDMARKS = 100, 20, 5000
 _PARTNERS = 8
 _RIGID_ROUNDS, _ROUNDS = 3, 18
 # Squared distances, where the median cell has length 1.
-_MATCH_WIDTH, _FIELD_WIDTH, _CELL_WIDTH, _LOCAL_WIDTH = 0.08, 1.0, 0.15, 0.3
-_SHARED_RATIO, _RIGID_SOFTNESS = 0.55, 0.15
+_MATCH_WIDTH, _FIELD_WIDTH, _CELL_WIDTH, _LOCAL_WIDTH = 0.08, 0.3, 0.15, 0.3
+_SHARED_RATIO, _RIGID_SOFTNESS = 0.6, 0.15
 _SLIDING = 0.02
+_FAR_WEIGHT = 0.01
 _HALF_TRUSTED_SIZE = 15
 
 
@@ -48,17 +49,27 @@ class _Batch:
 
     def __init__(self, landmarks: NDArray, sizes: NDArray) -> None:
         self.landmarks, self.sizes = landmarks, sizes
-        self.moved = landmarks
         self.spread = float(np.cov(landmarks.T, aweights=sizes, ddof=0).reshape(landmarks.shape[1], -1).trace())
-        self.trust = np.sqrt(sizes / (sizes + _HALF_TRUSTED_SIZE))
+        self._trust = np.sqrt(sizes / (sizes + _HALF_TRUSTED_SIZE))
+        self._around = _soft_nearest(squared_distances(landmarks, landmarks), _LOCAL_WIDTH)
+        self.move_to(landmarks)
+
+    def move_to(self, moved: NDArray) -> None:
+        """Set the landmarks' places.
+
+        A landmark's core is the mean of those around it. Sharing is judged by cores, because the fringes of two
+        different populations can lie close, and one wrong anchor would draw the rest after it.
+        """
+        self.moved = moved
+        self.state = (moved, self._around @ moved, self._trust)
 
     def prepare_to_move(self) -> None:
         """Work out how the shifts are smoothed."""
         distances = squared_distances(self.landmarks, self.landmarks)
-        self.smoother = 1 + np.exp(-distances / _FIELD_WIDTH)
+        self.smoother = _FAR_WEIGHT + np.exp(-distances / _FIELD_WIDTH)
         # Along the directions in which a population itself stretches, a pull may be mere composition. It is damped by
         # the local covariance, as in point-to-plane registration.
-        weights = _soft_nearest(distances, _LOCAL_WIDTH)
+        weights = self._around
         offsets = (self.landmarks - (weights @ self.landmarks)[:, None]) * np.sqrt(weights)[..., None]
         stretch = offsets.swapaxes(1, 2) @ offsets / _SLIDING
         self.damping = np.linalg.inv(stretch + np.eye(stretch.shape[1], dtype=np.float32))
@@ -68,75 +79,70 @@ class _Batch:
         weights, pulls = np.zeros((len(partners), len(self.moved))), np.zeros((len(partners), *self.moved.shape))
         best = np.empty(len(partners))
         for index, other in enumerate(partners):
-            products = self.moved @ other.moved.T
-            best[index] = _pull(
-                products, self.moved, other.moved, self.trust, other.trust, rigid, weights[index], pulls[index]
-            )
+            best[index] = _pull(self.state, other.state, rigid, weights[index], pulls[index])
         say = np.exp((best.min() - best) / _RIGID_SOFTNESS) if rigid else np.ones(len(partners))
         weight, pull, prior = say @ weights, np.tensordot(say, pulls, 1), np.sqrt(len(partners))
         if rigid:
             shift = pull.sum(axis=0) / (weight.sum() + prior)
-        else:
+        else:  # a weighted mean, which unlike a regression never extrapolates to a population without anchors
             pull = np.einsum("ijk,ik->ij", self.damping, pull.astype(np.float32))
-            shift = self.smoother @ np.linalg.solve(weight[:, None] * self.smoother + prior * np.eye(len(weight)), pull)
+            shift = self.smoother @ pull / (self.smoother @ weight + prior)[:, None]
         stride *= float(np.mean([licence(self.spread, other.spread) for other in partners]))
         return (self.moved + stride * shift).astype(np.float32)
 
 
 @kernel
-def _pull(
-    products: NDArray,
-    own: NDArray,
-    other: NDArray,
-    own_trust: NDArray,
-    other_trust: NDArray,
-    rigid: bool,
-    weights: NDArray,
-    pulls: NDArray,
-) -> float:
-    """Add up each own landmark's anchors, and return the best pair's ratio of distance to typical distance.
+def _squared_gaps(own: NDArray, other: NDArray) -> NDArray[np.float32]:
+    gaps = np.zeros((len(own), len(other)), np.float32)
+    by_axis = np.ascontiguousarray(other.T)
+    for i in range(len(own)):
+        row = gaps[i]
+        for axis in range(own.shape[1]):
+            coordinate, theirs = own[i, axis], by_axis[axis]
+            for j in range(len(row)):
+                row[j] += (coordinate - theirs[j]) ** 2
+    return gaps
 
-    A pair's weight is a softmax over its row, and falls as far as the partner has a nearer landmark. Rigid rounds
-    favour the pairs with the best ratio, however bad that is. Later ones drop every pair that is not clearly shared.
+
+@kernel
+def _pull(own: tuple, other: tuple, rigid: bool, weights: NDArray, pulls: NDArray) -> float:
+    """Add up each own landmark's anchors, for batches as (landmarks, cores, trust), and return the best pair's ratio.
+
+    A pair's weight is a softmax over its row, and falls as far as the partner has a nearer landmark. Its ratio is the
+    distance of the two cores over their mean distances to the other batch. Rigid rounds favour the pairs with the best
+    ratio, however bad that is. Later ones drop every pair that is not clearly shared.
     """
-    n, m = products.shape
-    own_length, other_length = np.zeros(n, np.float32), np.zeros(m, np.float32)
-    for axis in range(own.shape[1]):
-        for i in range(n):
-            own_length[i] += own[i, axis] ** 2
-        for j in range(m):
-            other_length[j] += other[j, axis] ** 2
-    distance = products
-    row_least, row_mean, row_total = np.empty(n), np.empty(n), np.zeros(n)
-    column_least, column_mean = np.empty(m), np.zeros(m)
-    column_least[:] = np.inf
+    distance, ratio = _squared_gaps(own[0], other[0]), _squared_gaps(own[1], other[1])
+    n, m = distance.shape
+    row_least, row_mean = np.empty(n, np.float32), np.empty(n, np.float32)
+    column_least, column_mean = distance[0].copy(), np.zeros(m, np.float32)
     for i in range(n):
-        least, total = np.inf, 1e-12
+        least, total = distance[i, 0], np.float32(1e-12)
         for j in range(m):
-            distance[i, j] = value = max(own_length[i] + other_length[j] - 2 * products[i, j], 0)
-            least, total = min(least, value), total + value
-            column_least[j] = min(column_least[j], value)
-            column_mean[j] += value / n
+            least, total = min(least, distance[i, j]), total + ratio[i, j]
+            column_least[j] = min(column_least[j], distance[i, j])
+            column_mean[j] += ratio[i, j] / n
         row_least[i], row_mean[i] = least, total / m
-
-    reach, best = 7 * _MATCH_WIDTH, np.inf  # beyond that a weight is under a thousandth
+    best = np.inf
     for i in range(n):
+        for j in range(m):
+            ratio[i, j] *= 2 / (row_mean[i] + column_mean[j])
+            best = min(best, ratio[i, j])
+
+    reach = 7 * _MATCH_WIDTH  # beyond that a weight is under a thousandth
+    for i in range(n):
+        row_total = 0.0
         for j in range(m):
             if distance[i, j] - row_least[i] < reach:
-                row_total[i] += np.exp(np.float32((row_least[i] - distance[i, j]) / _MATCH_WIDTH))
-                best = min(best, 2 * distance[i, j] / (row_mean[i] + column_mean[j]))
-    for i in range(n):
+                row_total += np.exp(np.float32((row_least[i] - distance[i, j]) / _MATCH_WIDTH))
         for j in range(m):
             excess = 2 * distance[i, j] - row_least[i] - column_least[j]
-            if excess >= reach:
-                continue
-            ratio = 2 * distance[i, j] / (row_mean[i] + column_mean[j])
-            if rigid or ratio < _SHARED_RATIO:
-                penalty = excess / _MATCH_WIDTH + ((ratio - best) / _RIGID_SOFTNESS if rigid else 0)
-                weight = np.exp(np.float32(-penalty)) * own_trust[i] * other_trust[j] / row_total[i]
+            if excess < reach and (rigid or ratio[i, j] < _SHARED_RATIO):
+                penalty = excess / _MATCH_WIDTH + ((ratio[i, j] - best) / _RIGID_SOFTNESS if rigid else 0)
+                weight = np.exp(np.float32(-penalty)) * own[2][i] * other[2][j] / row_total
                 weights[i] += weight
-                for axis in range(own.shape[1]):
-                    pulls[i, axis] += weight * (other[j, axis] - own[i, axis])
+                for axis in range(pulls.shape[1]):
+                    pulls[i, axis] += weight * (other[0][j, axis] - own[0][i, axis])
     return best
 
 
@@ -191,7 +197,7 @@ def find_anchors(
             (batch, rng.choice(len(candidates), min(len(candidates), _PARTNERS + 1), replace=False)) for batch in order
         ]
         for batch, moved in zip(order, list(pool.map(partial(step, round_ < _RIGID_ROUNDS), tasks)), strict=True):
-            batch.moved = moved
+            batch.move_to(moved)
     landmarks, moved, sizes = (
         np.concatenate([getattr(b, name) for b in moving]) for name in ("landmarks", "moved", "sizes")
     )

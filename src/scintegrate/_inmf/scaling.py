@@ -32,5 +32,8 @@ def pooled_deviation(moments: Moments, measured: NDArray[np.bool_], assays: NDAr
         deviation = np.sqrt(np.maximum(squares - mean**2, 0))
         varying = deviation > 1e-4 * mean
         offset = _OFFSET * np.median(deviation[varying]) if varying.any() else mean.max()
-        scale[own] = np.where(mean > 0, deviation + offset, 0)
+        gene_scale = np.where(mean > 0, deviation + offset, np.inf)
+        # A mean square of 1 keeps one assay, such as methylation with its high baseline, from taking all the factors.
+        level = np.sqrt((squares / gene_scale**2).sum() / max((mean > 0).sum(), 1))
+        scale[own] = np.where(mean > 0, (deviation + offset) * level, 0)
     return scale

@@ -4,6 +4,7 @@ import numpy as np
 from scipy import sparse
 
 from .neighbors import squared_distances
+from .voting import indicator, row_shares
 
 
 def kmeans(points: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
@@ -27,6 +28,4 @@ def kmeans(points: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarr
 
 def averager(groups: np.ndarray) -> sparse.csr_array:
     """Return the groups x cells matrix that averages each group's rows."""
-    sizes = np.bincount(groups)
-    weights = (1 / sizes[groups]).astype(np.float32)
-    return sparse.csr_array((weights, (groups, np.arange(len(groups)))), shape=(len(sizes), len(groups)))
+    return row_shares(sparse.csr_array(indicator(groups, groups.max() + 1).T))

@@ -9,10 +9,11 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
+from .._numerics.kmeans import averager, kmeans
 from .._numerics.neighbors import squared_distances, unit_rows
 from .._numerics.threads import Pool
 from .._numerics.voting import indicator
-from .geometry import Geometry, averager, kmeans, moments, shares
+from .geometry import Geometry, moments, shares
 from .transport import Plans, Problem, ascend, search
 
 _VIEWS = 6

@@ -6,9 +6,9 @@ from typing import Literal
 import numpy as np
 
 from .._numerics.jit import kernel
+from .._numerics.kmeans import averager, kmeans
 from .._numerics.neighbors import squared_distances, unit_rows
 from .._numerics.threads import Pool
-from .geometry import averager, kmeans
 from .greedy import diffusion_similarity, greedy_matching
 
 Link = Literal["diffusion", "centroid"]

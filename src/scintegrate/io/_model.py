@@ -38,7 +38,7 @@ def save_model(model: Model | Data, path: str | os.PathLike[str]) -> None:
     if target.is_file() and target.stat().st_size and not (h5py.is_hdf5(target) and _GROUP in open_root(target)):
         raise FileExistsError(f"{path} exists and is no model file, so it is not replaced. Choose another name.")
     with replacing(target) as new, h5py.File(new, "w") as file:
-        write_elem(file, _GROUP, entry, dataset_kwargs={"compression": "gzip", "compression_opts": 1, "shuffle": True})
+        write_elem(file, _GROUP, entry, dataset_kwargs={"compression": "gzip"})
 
 
 def load_model(path: str | os.PathLike[str]) -> Model:

@@ -16,6 +16,8 @@ from anndata.io import read_elem, sparse_dataset, write_elem
 
 from .._annotated.checks import check_not_backed_view, is_backed
 from .._annotated.counts import datasets_of
+from .._annotated.inmf import loadings_key
+from .._annotated.model import is_model_entry
 from .._blocks.files import FileMatrix, Watch, lazy_matrix, local_folder, open_root, stored_element
 from .._blocks.sources import is_dask, open_source
 from .._blocks.stack import StackedMatrix
@@ -100,7 +102,9 @@ def _writable(frame: Any) -> pd.DataFrame:
 
 def _layout(adata: ad.AnnData) -> dict[str, Any]:
     """Return the file's elements. An X that was opened from a layer or from raw goes back there."""
-    elements = {name: {k: v for k, v in getattr(adata, name).items() if k is not None} for name in _ALIGNED}
+    elements: dict[str, Any] = {
+        name: {k: v for k, v in getattr(adata, name).items() if k is not None} for name in _ALIGNED
+    }
     elements |= {"X": adata.X, "obs": _writable(adata.obs), "var": _writable(adata.var), "uns": dict(adata.uns)}
     if adata.raw is not None:
         elements["raw"] = {"X": adata.raw.X, "var": _writable(adata.raw.var), "varm": dict(adata.raw.varm)}
@@ -109,7 +113,7 @@ def _layout(adata: ad.AnnData) -> dict[str, Any]:
 
     source = element.file if isinstance(element, h5py.HLObject) else zarr.open_group(element.store, mode="r")
     own = {key: elements[key] for key in ("X", "var", "varm")}
-    elements["X"] = lazy_matrix(source["X"]) if "X" in source else None  # type: ignore[assignment]
+    elements["X"] = lazy_matrix(source["X"]) if "X" in source else None
     if element.name.startswith("/layers/"):
         elements["layers"].setdefault(element.name.removeprefix("/layers/"), own["X"])
         return elements
@@ -117,7 +121,12 @@ def _layout(adata: ad.AnnData) -> dict[str, Any]:
         raise ValueError("This was opened with layer='raw', and raw has no place for new layers or varp. Delete them.")
     elements["raw"] = own
     elements["layers"] = {name: lazy_matrix(source["layers"][name]) for name in source.get("layers", ())}
-    return elements | {key: read_elem(source[key]) if key in source else {} for key in ("var", "varm", "varp")}
+    elements |= {key: read_elem(source[key]) if key in source else {} for key in ("var", "varm", "varp")}
+    if adata.var_names.is_unique and (places := adata.var_names.get_indexer(elements["var"].index)).min(initial=0) >= 0:
+        # Results are looked for in varm, so the file's own genes get their rows of them too.
+        fits = [loadings_key(key) for key, entry in adata.uns.items() if is_model_entry(entry)]
+        elements["varm"] |= {key: own["varm"][key][places] for key in fits if key in own["varm"]}
+    return elements
 
 
 def _write_anndata(root: Any, adata: ad.AnnData, options: dict[str, str]) -> None:

@@ -104,7 +104,7 @@ def inmf(
         Threads, by default all the cores that the process may use.
     memory_limit
         What the call may add to the process, in bytes or as text such as `"2GB"`. Decoded cells that do not fit go to
-        a scratch file. By default, backed input keeps 128 MiB of them in memory.
+        a scratch file. By default, backed input keeps 64 MiB of them in memory.
     scratch_dir
         The folder for that file, by default the system's temporary one.
     client

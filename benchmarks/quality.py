@@ -1,0 +1,135 @@
+"""Score the integration beside Harmony where the truth is known. Needs harmonypy and the metrics extra.
+
+python benchmarks/quality.py SHARED
+"""
+
+import argparse
+import warnings
+from pathlib import Path
+from unittest.mock import patch
+
+import numba
+import numpy as np
+import pandas as pd
+from common import embed, neighbours, own_f1, run_sections, scorer, show, votes
+from scipy.stats import spearmanr
+from sklearn.metrics import f1_score
+
+import scintegrate as si
+from scintegrate._inmf import anchors, coordinates
+
+SEEDS = range(3)
+TASKS = ["baron_pancreas", "cellbench_lines", "kang_ifnb", "vangalen_aml"]
+
+
+def path(options, task):
+    return options.shared / "data" / "batches" / f"{task}.h5ad"
+
+
+def tasks(options):
+    table = scorer(options.shared).compare(
+        [path(options, task) for task in TASKS], ["harmony", "liger2", "default"], SEEDS
+    )
+    for keys in (["task", "method"], ["method"]):
+        print(table.groupby(keys, sort=False).mean().round(3).to_string(), flush=True)
+
+
+def parts(options):
+    """Switch off each part of the anchored flavor in turn."""
+    without = {
+        "nothing": (anchors, "_ROUNDS", anchors._ROUNDS),
+        "damping of noise axes": (coordinates, "_LEAST_SIGNAL", 1.0),
+        "any alignment": (anchors, "_ROUNDS", 0),
+        "local shifts": (anchors, "_ROUNDS", anchors._RIGID_ROUNDS),
+        "the test of sharing": (anchors, "_SHARED_RATIO", np.inf),
+        "damping of slides": (anchors, "_SLIDING", 1e9),
+    }
+    tool, loaded = scorer(options.shared), []
+    for task in TASKS:
+        adata, labels = tool.load(path(options, task))
+        loaded.append((adata, tool.pca(adata, 0), adata.obs["batch"].to_numpy(dtype=str), labels))
+    private = si.datasets.simulate_batches(1800, composition=[[1, 1, 1, 0], [1, 1, 0, 1]], batch_effect=0.3)
+    for name, change in without.items():
+        # The kernel has its constants compiled in, so that change needs a new compilation.
+        kernel = numba.njit(anchors._pull.py_func) if "sharing" in name else anchors._pull
+        with patch.object(*change), patch.object(anchors, "_pull", kernel):
+            scores = pd.DataFrame([tool.score(embed(adata), *rest) for adata, *rest in loaded]).mean()
+            kept = own_f1(embed(private), private.obs["cell_type"], "type2")
+        show(f"without {name}", bio=scores["bio"], total=scores["total"], private_type_f1=kept)
+
+
+def isolated(options):
+    """The scorer's `isolated`, without its other scores."""
+    tool = scorer(options.shared)
+    for task in ("kang_ifnb", "baron_pancreas"):
+        shares, rows = pd.Series(tool.load(path(options, task))[1]).value_counts(normalize=True), []
+        for cell_type in shares.index[shares >= 0.01]:
+            adata, labels = tool.load(path(options, task), cell_type)
+            keep = np.random.default_rng(0).permutation(len(labels))[: tool.SAMPLE]
+            rows += [
+                [own_f1(tool.METHODS[m](adata, seed)[keep], labels[keep], cell_type) for m in ("harmony", "default")]
+                for seed in range(options.seeds)
+            ]
+        show(
+            f"isolated, {task}",
+            types=len(rows) // options.seeds,
+            **dict(zip(("harmony", "anchored"), np.mean(rows, axis=0), strict=True)),
+        )
+
+
+def trajectory(options):
+    tool, rows = scorer(options.shared), []
+    for seed in SEEDS:
+        adata = si.datasets.simulate_trajectory(4000, n_batches=4, batch_effect=0.2, rng=seed)
+        time, batch = adata.obs["pseudotime"].to_numpy(), adata.obs["batch"].to_numpy()
+        for method in ("harmony", "default"):
+            near = neighbours(tool.METHODS[method](adata, seed))
+            other = batch[near] != batch[:, None]
+            error = np.abs(time[near] - time[:, None])[other].mean()
+            rows.append((method, spearmanr(time, time[near].mean(axis=1))[0], error, other.mean()))
+    print(
+        pd.DataFrame(rows, columns=["method", "spearman", "time_error_across", "from_other_batches"])
+        .groupby("method")
+        .mean()
+        .round(4)
+    )
+
+
+def split(options):
+    tool = scorer(options.shared)
+    for task, batch in (("kang_ifnb", "ctrl"), ("baron_pancreas", "human1")):
+        adata, labels = tool.load(path(options, task))
+        own = (adata.obs["batch"] == batch).to_numpy()
+        adata, labels = adata[own].copy(), labels[own]
+        adata.obs["batch"] = pd.Categorical(batches := np.random.default_rng(0).integers(4, size=own.sum()).astype(str))
+        baseline = tool.pca(adata, 0)
+        bio = {
+            m: np.mean([tool.score(tool.METHODS[m](adata, seed), baseline, batches, labels)["bio"] for seed in SEEDS])
+            for m in ("pca", "default")
+        }
+        show(f"random split of {batch}", **bio)
+
+
+def rare(options):
+    """200,000 cells in 44 batches, with a type at 0.1% and another that only a batch of 300 cells has."""
+    common = [*np.linspace(3, 1, 12) / 24 * 0.999, 0.001, 0]
+    sizes, composition = [4644] * 43 + [300], [common] * 43 + [[*common[:-1], 0.2]]
+    adata = si.datasets.simulate_batches(sizes, n_genes=2000, composition=composition, depth=400, batch_effect=0.3)
+    labels = adata.obs["cell_type"].to_numpy(dtype=str)
+    full = {"minibatch_size": adata.n_obs, "max_iter": 30, "tol": 0}
+    for name, settings in (("default", {}), ("all cells and 30 passes", full)):
+        for k in (20, 40):
+            si.tl.inmf(adata, "batch", flavor="liger2", n_comps=k, **settings)
+            judged = np.isin(labels, ["type12", "type13"]) | (np.arange(len(labels)) % 100 == 0)
+            for key in ("inmf_H", "X_inmf"):
+                voted = votes(labels, neighbours(adata.obsm[key], adata.obsm[key][judged]))
+                found = f1_score(labels[judged], voted, labels=["type12", "type13"], average=None)
+                show(f"{name}, k={k}, {key}", rare_f1=found[0], private_f1=found[1])
+
+
+if __name__ == "__main__":
+    warnings.simplefilter("ignore")
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("shared", type=Path, help="folder with data/ and tools/")
+    parser.add_argument("--seeds", type=int, default=3, help="for the isolated types")
+    run_sections(parser, [tasks, parts, trajectory, split, rare, isolated])

@@ -1,0 +1,87 @@
+import os
+import signal
+
+import anndata as ad
+import numpy as np
+import pytest
+from distributed import Client, LocalCluster
+from inmf_helpers import embedding, fitted
+
+import scintegrate as si
+from scintegrate._inmf import solver
+
+pytestmark = [pytest.mark.usefixtures("small_spans"), pytest.mark.xdist_group("cluster")]
+OPTIONS = {"n_top_genes": 120, "minibatch_size": 400}
+
+
+@pytest.fixture(scope="module")
+def client():
+    with (
+        LocalCluster(n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None) as cluster,
+        Client(cluster, set_as_default=False) as client,
+    ):
+        yield client
+
+
+@pytest.fixture
+def path(counts, tmp_path):
+    counts.write_h5ad(tmp_path / "a.h5ad")
+    return tmp_path / "a.h5ad"
+
+
+def blocks_held(client):
+    def count():
+        from scintegrate._blocks.worker import _sessions
+
+        return sum(len(session.blocks) for session in _sessions.values())
+
+    return list(client.run(count).values())
+
+
+OPENERS = {
+    "backed": lambda path: ad.read_h5ad(path, backed="r"),
+    "in memory": ad.read_h5ad,
+    "files": lambda path: si.io.open([path]),
+    "lazy concatenation": lambda path: ad.concat(
+        [ad.experimental.read_lazy(path)[part] for part in (slice(300), slice(300, None))]
+    ),
+}
+
+
+@pytest.mark.parametrize("opener", OPENERS)
+def test_a_cluster_gives_the_same_answer(client, counts, path, opener):
+    adata = OPENERS[opener](path)
+    expected = embedding(counts[:, adata.var_names].copy(), **OPTIONS)
+    np.testing.assert_array_equal(embedding(adata, client=client, **OPTIONS), expected)
+    assert blocks_held(client) == [0, 0]
+
+
+def test_projection_on_a_cluster(client, counts, path):
+    query = si.io.open(path)
+    si.tl.project(query, fitted(counts.copy()), client=client)
+    si.tl.project(counts, query)
+    np.testing.assert_allclose(query.obsm["X_inmf"], counts.obsm["X_inmf"], atol=1e-3)
+
+
+def test_bad_values_are_reported_from_workers(client, counts):
+    counts.X.data[-1] = -1
+    with pytest.raises(ValueError, match="negative values, first in row 649"):
+        fitted(counts, client=client)
+    assert blocks_held(client) == [0, 0]
+
+
+def test_a_lost_worker_costs_nothing(client, counts, path, monkeypatch):
+    expected, solve, held = si.get.model(fitted(counts, **OPTIONS)), solver.solve_specific, []
+
+    def kill_once(problem, *arguments):
+        if len(problem.lam) == 3 and not held:
+            held.extend(blocks_held(client))
+            os.kill(next(iter(client.run(os.getpid).values())), signal.SIGTERM if os.name == "nt" else signal.SIGKILL)
+        return solve(problem, *arguments)
+
+    monkeypatch.setattr(solver, "solve_specific", kill_once)
+    adata = fitted(si.io.open(path), client=client, **OPTIONS)
+    assert min(held) > 0
+    assert si.get.model(adata).explained == pytest.approx(expected.explained, rel=1e-3)
+    np.testing.assert_allclose(adata.obsm["inmf_H"], counts.obsm["inmf_H"], atol=0.05 * counts.obsm["inmf_H"].max())
+    client.wait_for_workers(2)

@@ -1,0 +1,73 @@
+import anndata as ad
+import mudata as md
+import numpy as np
+import pytest
+from inmf_helpers import FLAVORS, accuracy, dense, fitted, objective, with_matrix
+
+import scintegrate as si
+
+both_flavors = pytest.mark.parametrize("flavor", FLAVORS)
+MEASURED = {"batch0": slice(0, 300), "batch1": slice(0, 200), "batch2": slice(100, 250)}
+
+
+@pytest.fixture
+def parts(counts):
+    return {name: counts[counts.obs["batch"] == name, genes].copy() for name, genes in MEASURED.items()}
+
+
+@pytest.fixture
+def joined(parts):
+    return ad.concat(parts.values(), join="outer")[:, parts["batch0"].var_names].copy()
+
+
+@both_flavors
+def test_unmeasured_is_not_zero(joined, parts, flavor):
+    model = si.get.model(fitted(joined, flavor=flavor, measured={name: part.var_names for name, part in parts.items()}))
+    assert objective(joined) == pytest.approx(model.objective[-1], rel=1e-5)
+    assert np.flatnonzero(model.shared).tolist() == list(range(100, 200) if flavor == "liger2" else range(250))
+    assert not model.W[~model.shared].any()
+    assert not model.V[~model.measured].any()
+    assert model.V[0, 250:].any()
+    assert accuracy(joined[:300], joined[300:]) > 0.95
+
+
+@both_flavors
+def test_a_mapping_a_mudata_and_one_object_agree(joined, parts, flavor):
+    fitted(joined, flavor=flavor, measured={name: part.var_names for name, part in parts.items()})
+    mdata = md.MuData({name: part.copy() for name, part in parts.items()})
+    for data in (parts, mdata):
+        si.tl.inmf(data, n_comps=5, flavor=flavor)
+        np.testing.assert_allclose(
+            np.concatenate([data[name].obsm["X_inmf"] for name in MEASURED]), joined.obsm["X_inmf"], atol=1e-3
+        )
+        si.tl.transfer(data, "cell_type", source="batch0", target="batch2")
+        assert (
+            data["batch2"].obs["cell_type_transferred"].astype(str) == data["batch2"].obs["cell_type"].astype(str)
+        ).mean() > 0.9
+    np.testing.assert_array_equal(parts["batch2"].varm["inmf_W"], si.get.model(parts).W[100:250])
+
+
+def test_unshared_features_can_be_left_out_and_some_batches_select(parts):
+    si.tl.inmf(parts, n_comps=5, flavor="liger2", unshared=False, n_top_genes=40, gene_batches=["batch0"])
+    model = si.get.model(parts)
+    assert len(model.genes) == 40
+    assert model.measured.all()
+
+
+def test_too_small_an_overlap_points_to_synmatch(counts):
+    with pytest.raises(ValueError, match=r"shares 3 usable features.*si\.tl\.synmatch"):
+        si.tl.inmf({"a": counts[:300, :150].copy(), "b": counts[300:, 147:].copy()})
+
+
+@both_flavors
+def test_methylation_is_joined_with_rna(flavor):
+    cells = si.datasets.simulate_batches(1200, n_genes=400, n_batches=2, n_types=4, batch_effect=0.2)
+    rna, rng = cells[:600].copy(), np.random.default_rng(0)
+    expression = cells.obsm["true_usage"][600:] @ cells.varm["true_programs"].T
+    level = 0.9 - 0.7 * expression / expression.max(axis=0) + rng.normal(0, 0.05, expression.shape)
+    methylation = with_matrix(cells[600:], level.clip(0, 1))
+    si.tl.inmf(
+        {"rna": rna, "methylation": methylation}, values={"methylation": "methylation"}, flavor=flavor, n_comps=8
+    )
+    assert accuracy(rna, methylation) > 0.95
+    np.testing.assert_array_equal(dense(methylation.X), level.clip(0, 1))
