@@ -82,7 +82,8 @@ def batches(options):
     try:
         in_new_process(
             f"import anndata, numpy; a = anndata.read_h5ad({str(options.folder / 'a1m_1000.h5ad')!r})\n"
-            "a.X.indptr = a.X.indptr.astype(a.X.indices.dtype); rows = numpy.random.default_rng(0).permutation(a.n_obs)\n"
+            "a.X.indptr = a.X.indptr.astype(a.X.indices.dtype)\n"
+            "rows = numpy.random.default_rng(0).permutation(a.n_obs)\n"
             f"anndata.AnnData(a.X[rows], a.obs.iloc[rows], a.var).write_h5ad({str(shuffled)!r})"
         )
         fit("1,000 batches, shuffled", shuffled)

@@ -10,7 +10,7 @@ from inmf_helpers import embedding, fitted
 import scintegrate as si
 from scintegrate._inmf import solver
 
-pytestmark = [pytest.mark.usefixtures("small_spans"), pytest.mark.xdist_group("cluster")]
+pytestmark = pytest.mark.usefixtures("small_spans")
 OPTIONS = {"n_top_genes": 120, "minibatch_size": 400}
 
 
@@ -38,20 +38,26 @@ def blocks_held(client):
     return list(client.run(count).values())
 
 
+def lazy_halves(path):
+    whole, parts = ad.read_h5ad(path), []
+    for rows in (slice(400), slice(400, None)):
+        whole[rows].copy().write_h5ad(part := path.with_name(f"{rows.stop}.h5ad"))
+        parts.append(ad.experimental.read_lazy(part))
+    return ad.concat(parts)
+
+
 OPENERS = {
     "backed": lambda path: ad.read_h5ad(path, backed="r"),
     "in memory": ad.read_h5ad,
     "files": lambda path: si.io.open([path]),
-    "lazy concatenation": lambda path: ad.concat(
-        [ad.experimental.read_lazy(path)[part] for part in (slice(300), slice(300, None))]
-    ),
+    "lazy concatenation": lazy_halves,
 }
 
 
 @pytest.mark.parametrize("opener", OPENERS)
 def test_a_cluster_gives_the_same_answer(client, counts, path, opener):
     adata = OPENERS[opener](path)
-    expected = embedding(counts[:, adata.var_names].copy(), **OPTIONS)
+    expected = embedding(counts, **OPTIONS)
     np.testing.assert_array_equal(embedding(adata, client=client, **OPTIONS), expected)
     assert blocks_held(client) == [0, 0]
 
