@@ -12,6 +12,7 @@ import numpy as np
 import pyplanc
 import scipy.sparse as sp
 from common import explained_by, in_new_process, peer_input, run_sections, show, timed
+from threadpoolctl import threadpool_limits
 
 import scintegrate as si
 
@@ -147,4 +148,6 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("shared", type=Path, help="folder with data/ and tools/")
     parser.add_argument("atlas", type=Path)
+    # pyplanc threads over OpenMP, and a threaded BLAS inside that would only slow it down.
+    threadpool_limits(1, "blas")
     run_sections(parser, [real, first_call, threads, consensus, atlas, online, unshared])

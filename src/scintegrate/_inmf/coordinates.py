@@ -27,7 +27,7 @@ def orthonormal_basis(W: NDArray[np.float32]) -> NDArray[np.float32]:
     """Return a basis of the span of W, with a zero column for each factor that adds no direction."""
     vectors, values, _ = np.linalg.svd(W.astype(float), full_matrices=False)
     basis = np.zeros_like(W)
-    basis[:, : len(values)] = vectors * (values > 1e-5 * values[0])
+    basis[:, : len(values)] = vectors * (values > 1e-5 * values[0]) * W.any(axis=1)[:, None]
     return basis
 
 
@@ -72,9 +72,9 @@ def fit_coordinates(
     return Coordinates(axes, centres, radii)
 
 
-def within_batch_variance(moments: Moments, problem: Problem) -> NDArray[np.float64]:
+def within_batch_variance(moments: Moments, problem: Problem, basis: NDArray) -> NDArray[np.float64]:
     """Return about what each gene varies within batches, once the rows of E have unit length."""
-    weights = (problem.gain * problem.shared).astype(float) ** 2
+    weights = (problem.gain * basis.any(axis=1)).astype(float) ** 2
     spread = (moments.squares - moments.sums**2 / moments.n_cells[:, None]) * weights
     return spread.sum(axis=0) / max((moments.squares * weights).sum(), 1e-300)
 

@@ -62,7 +62,8 @@ def find_novelty(
     points = embedding[rng.permutation(len(embedding))[:_CELLS_FOR_GROUPS]]
     count = int(np.clip(len(points) // _CELLS_OF_A_GROUP, 1, _MOST_GROUPS))
     groups = nearest(averager(kmeans(points, count, rng)) @ points, embedding, k=1, pool=pool).indices[:, 0]
-    seen = problem.shared & problem.measured.all(axis=0)
+    placing = basis.any(axis=1)
+    seen = placing & problem.measured.all(axis=0)
     totals = np.zeros((_MOST_GROUPS, len(seen)))
     for _, (part,) in cells.sum(_GroupSums(problem, None, groups.astype(np.uint8), seen)):
         totals += part
@@ -75,6 +76,6 @@ def find_novelty(
     residuals -= np.outer((residuals @ common / max(common @ common, 1e-30)).clip(0, 3), common)
     noise = (1 - (means**2).sum(axis=1)) / (sizes - 1).clip(1)
     residual = ((residuals**2).sum(axis=1) - noise).clip(0) * (sizes >= _LEAST_CELLS)
-    distinct = ((fitted - basis @ centre * np.sqrt(problem.shared.sum() / max(seen.sum(), 1))) ** 2).sum(axis=1)
+    distinct = ((fitted - basis @ centre * np.sqrt(placing.sum() / max(seen.sum(), 1))) ** 2).sum(axis=1)
     floor = max(_LEAST_RESIDUAL, 2 * float(np.median(residual[groups])))
     return (residual / np.maximum(_LEAST_RATIO * distinct, floor)).astype(np.float32)[groups]

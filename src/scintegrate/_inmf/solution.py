@@ -64,9 +64,10 @@ class _Collect(Job):
         usage, block.usage = self.gauge.of_usage(block.usage), None  # type: ignore[arg-type]
         if self.basis is None:
             return block.cells, usage, None
-        seen = problem.measured[block.batch] & problem.shared
+        placing = self.basis.any(axis=1)
+        seen = problem.measured[block.batch] & placing
         gain, basis = problem.gain[block.batch] * seen, self.basis * seen[:, None]
-        coverage = seen.sum() / problem.shared.sum()
+        coverage = max(seen.sum(), 1) / max(placing.sum(), 1)
         if coverage < 1:  # least squares on the genes that were measured
             basis = basis @ np.linalg.inv(0.95 * basis.T @ basis + 0.05 * coverage * np.eye(basis.shape[1]))
         lengths = np.sqrt(

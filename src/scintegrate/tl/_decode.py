@@ -150,22 +150,24 @@ def decode(
         len(counts.batches) if reading.flavor == LIGER2 else min(2, len(counts.batches))
     )
     chosen = _marked_genes(counts, reading)
-    _check_overlap(counts, shared if chosen is None else shared & chosen)
-    most_genes = min(len(shared), n_top * (1 if shared.all() else 2)) if chosen is None else int(chosen.sum())
+    most_genes = min(len(shared), n_top * (1 if counts.measured.all() else 2)) if chosen is None else int(chosen.sum())
     if n_comps is not None:
         check_n_comps(n_comps, most_genes)
     size = n_comps or flavor.n_comps
     with machine.reader(counts, most_genes, size, sample_size or default_sample_size(size)) as reader:
         kinds = settle_values(counts, reader, reading.values)
+        assays = _assays(counts, reading, kinds)
+        bridging = shared & bridging_genes(counts.measured, assays)
+        _check_overlap(counts, bridging if chosen is None else bridging & chosen)
         if chosen is None:
-            chosen = _select_genes(counts, reader, kinds, reading, shared)
+            chosen = _select_genes(counts, reader, kinds, reading, bridging)
         columns = np.flatnonzero(chosen & (shared | (reading.unshared & counts.measured.any(axis=0))))
         if not len(columns):
             raise ValueError("The matrix holds no counts. Check layer=.")
         if n_comps is not None:
             check_n_comps(n_comps, len(columns))
         cells, moments = reader.cells(kinds.transform(flavor.target_sum, log=flavor.log), columns)
-        measured, assays = counts.measured[:, columns], _assays(counts, reading, kinds)
+        measured = counts.measured[:, columns]
         scale = root_mean_square(moments) if reading.flavor == LIGER2 else pooled_deviation(moments, measured, assays)
         scale[ready_to_factorise(kinds, reading.flavor)] = 1
         yield Decoded(
@@ -181,6 +183,12 @@ def decode(
             scale.astype(np.float32),
             reader,
         )
+
+
+def bridging_genes(measured: NDArray[np.bool_], assays: NDArray[np.int64]) -> NDArray[np.bool_]:
+    """Return the genes that two assays measured, or all if there is one. No other can relate cells across assays."""
+    by_assay = [measured[assays == assay].any(axis=0) for assay in np.unique(assays)]
+    return np.sum(by_assay, axis=0) >= min(2, len(by_assay))
 
 
 def ready_to_factorise(kinds: Kinds, flavor: str) -> NDArray[np.bool_]:

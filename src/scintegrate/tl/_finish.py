@@ -18,7 +18,7 @@ from .._inmf.solution import Gauge, collect_cells
 from .._inmf.solver import Fit, iterate
 from .._numerics.progress import progress_bar
 from .._warnings import ConvergenceWarning, warn
-from ._decode import Decoded
+from ._decode import Decoded, bridging_genes
 
 logger = logging.getLogger("scintegrate")
 MAX_ITER, TOL, RIDGE = 100, 5e-4, 1.0
@@ -67,14 +67,15 @@ def finish(
     """Return the model, H and the aligned embedding."""
     batches, pool = decoded.counts.batches, decoded.reader.pool
     W = gauge.of_loadings(fit.factors.W)
-    basis = None if decoded.flavor == LIGER2 else orthonormal_basis(W)
+    placing = bridging_genes(decoded.measured, decoded.assays)[:, None]
+    basis = None if decoded.flavor == LIGER2 else orthonormal_basis(W * placing)
     H, embedding = collect_cells(decoded.cells, problem, fit.factors, gauge, basis, solved=True)
     decoded.reader.release()
     alignment: Alignment
     if basis is None:
         embedding, alignment = align_centroids(H, batches.codes, len(batches), RIDGE, pool)
     else:
-        noise = within_batch_variance(decoded.moments, problem)
+        noise = within_batch_variance(decoded.moments, problem, basis)
         coordinates = fit_coordinates(embedding, batches.codes, decoded.assays, basis, noise, pool)
         apply_coordinates(embedding, batches.codes, coordinates, pool)
         alignment = AnchoredAlignment(basis, coordinates, find_anchors(embedding, batches.codes, rng, pool))
