@@ -1,0 +1,154 @@
+"""Where an integration went wrong: reports by cluster and by cell type."""
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+from scipy.stats import entropy
+
+from .._annotated.batches import BatchKey
+from .._annotated.cells import embedding_of
+from .._annotated.counts import Data
+from .._annotated.expression import unintegrated
+from .._numerics.groups import group_chunks
+from .._numerics.mixing import batch_mixing, label_overlap
+from .._numerics.threads import Pool, thread_pool
+from ._scored import Scored, Seed, choose_cells
+
+_LEAST_CELLS = 10
+_UNMIXED, _STRANDED, _MERGED = 0.5, 0.2, 0.3
+
+
+def mixing_by_cluster(
+    data: Data,
+    cluster_key: str,
+    *,
+    embedding: str = "X_inmf",
+    batch_key: BatchKey = None,
+    max_cells: int | None = 30_000,
+    n_jobs: int | None = None,
+    rng: Seed = 0,
+) -> pd.DataFrame:
+    """Report how the batches share each cluster, and how they mix inside it. No true labels are needed.
+
+    Parameters
+    ----------
+    data, batch_key, max_cells, n_jobs, rng
+        As for :func:`integration`.
+    cluster_key
+        An `obs` column, such as `"leiden"`.
+    embedding
+        An `obsm` key.
+
+    Returns
+    -------
+    One row for each cluster, with `n_cells` to `least_mixing` as in :func:`by_label`, and:
+
+    `top_batch`, `top_share`
+        The batch that gives most of the cluster's cells, and its share of them.
+    `evenness`
+        0 for a cluster of one batch, and 1 if all batches give it the same share of their cells.
+
+    Examples
+    --------
+    >>> adata = si.datasets.simulate_batches(600)
+    >>> si.tl.inmf(adata, "batch")
+    >>> bool(si.metrics.mixing_by_cluster(adata, "cell_type")["evenness"].min() > 0.9)
+    True
+    """
+    scored = choose_cells(data, batch_key, cluster_key, max_cells, rng)
+    with thread_pool(n_jobs) as pool:
+        table = _mixing_table(embedding_of(data, embedding, scored.rows), scored, pool)
+    counts = scored.composition()
+    table["top_batch"] = scored.batches.names[counts.argmax(axis=1)]
+    table["top_share"] = counts.max(axis=1) / counts.sum(axis=1)
+    rates = counts / np.bincount(scored.batches.codes)
+    table["evenness"] = entropy(rates, axis=1, base=rates.shape[1]) if rates.shape[1] > 1 else np.nan
+    return scored.describe(table.rename_axis(cluster_key))
+
+
+def by_label(
+    data: Data,
+    label_key: str,
+    *,
+    embedding: str = "X_inmf",
+    batch_key: BatchKey = None,
+    unintegrated_key: str | None = None,
+    layer: str | None = None,
+    max_cells: int | None = 30_000,
+    n_jobs: int | None = None,
+    rng: Seed = 0,
+) -> pd.DataFrame:
+    """Report which cell types failed to mix, and which were merged with a type that they had been apart from.
+
+    Parameters
+    ----------
+    data, label_key, batch_key, unintegrated_key, layer, max_cells, n_jobs, rng
+        As for :func:`integration`.
+    embedding
+        An `obsm` key.
+
+    Returns
+    -------
+    One row for each label.
+
+    `n_cells`, `n_batches`
+        Its size, and the batches that hold it.
+    `mixing`
+        From 0 to 1: the share that a batch's cells have of the foreign neighbours that chance would give them among
+        the cells of this label, averaged over batches. It is NaN for a label of one batch.
+    `least_mixed_batch`, `least_mixing`
+        The batch that mixes worst, and its score.
+    `unmixed`
+        Whether `mixing` is under 0.5, or `least_mixing` under 0.2.
+    `other`, `overlap_before`, `overlap_after`
+        The label whose overlap with this one rose most, from within batches before integration to the embedding.
+        An overlap is 0 for labels that lie apart, and 1 for those that cannot be told apart. `overlap_before` is NaN
+        if no batch holds enough of both: they may then be two names for one type.
+    `merged`
+        Whether the overlap rose by more than 0.3.
+
+    Examples
+    --------
+    >>> adata = si.datasets.simulate_batches(600)
+    >>> si.tl.inmf(adata, "batch")
+    >>> si.metrics.by_label(adata, "cell_type").query("merged or unmixed").empty
+    True
+    """
+    scored = choose_cells(data, batch_key, label_key, max_cells, rng)
+    points, (batches, labels) = embedding_of(data, embedding, scored.rows), scored.codes()
+    earlier = unintegrated(data, scored.batches, scored.rows, unintegrated_key, layer, n_jobs)
+    names = scored.labels.categories
+    with thread_pool(n_jobs) as pool:
+        table = _mixing_table(points, scored, pool)
+        before, _ = label_overlap(earlier, labels, len(names), batches, pool)
+        after, neighbors = label_overlap(points, labels, len(names), np.zeros_like(batches), pool)
+    rise = np.nan_to_num(after - np.nan_to_num(before), nan=-np.inf)
+    # Of several labels that it merged with, name the one that it has most neighbours from.
+    own, other = np.arange(len(names)), np.where(rise > _MERGED, 1 + neighbors, rise).argmax(axis=1)
+    rose = rise[own, other] > 0
+    table["unmixed"] = (table["mixing"] < _UNMIXED) | (table["least_mixing"] < _STRANDED)
+    table["other"] = pd.Categorical.from_codes(np.where(rose, other, -1), names)
+    table["overlap_before"] = np.where(rose, before[own, other], np.nan)
+    table["overlap_after"] = np.where(rose, after[own, other], np.nan)
+    table["merged"] = rise[own, other] > _MERGED
+    return scored.describe(table.rename_axis(label_key))
+
+
+def _mixing_table(points: NDArray, scored: Scored, pool: Pool) -> pd.DataFrame:
+    (batches, labels), counts = scored.codes(), scored.composition()
+    mean, least = np.full((2, len(counts)), np.nan)
+    worst = np.full(len(counts), -1)
+    for label, rows in group_chunks(labels, len(labels)):
+        sizes = np.bincount(batches[rows], minlength=counts.shape[1])
+        judged = (sizes >= min(_LEAST_CELLS, sizes.max())) & (len(rows) - sizes >= _LEAST_CELLS)
+        if judged.any():
+            scores = np.where(judged, batch_mixing(points[rows], batches[rows], len(sizes), pool), np.nan)
+            mean[label], least[label], worst[label] = np.nanmean(scores), np.nanmin(scores), np.nanargmin(scores)
+    columns = {
+        "n_cells": counts.sum(axis=1),
+        "n_batches": np.count_nonzero(counts, axis=1),
+        "mixing": mean,
+        "least_mixed_batch": pd.Categorical.from_codes(worst, scored.batches.names),
+        "least_mixing": least,
+    }
+    return pd.DataFrame(columns, scored.labels.categories)

@@ -1,0 +1,259 @@
+"""The metrics of the LIGER2 paper for one embedding, as calls to scib-metrics that share their intermediate results."""
+
+import logging
+import random
+import threading
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .._numerics.groups import group_chunks
+from .._numerics.mixing import cross_counts, fair_neighbors
+from .._numerics.neighbors import Neighbors, nearest
+from .._numerics.threads import Pool
+
+BIO = ("nmi", "ari", "silhouette_label", "clisi", "isolated_label_f1", "isolated_label_silhouette", "cell_cycle")
+BATCH = ("graph_connectivity", "ilisi", "kbet", "pcr", "silhouette_batch")
+# The neighbourhoods and resolutions are those of scib-metrics' Benchmarker.
+_GRAPH_NEIGHBORS, _KBET_NEIGHBORS, _LISI_NEIGHBORS = 15, 50, 90
+_RESOLUTIONS = np.arange(1, 11) / 5
+_LEIDEN_SEED = 42
+_LISI_CELLS = 5000
+_global_state = threading.Lock()  # igraph's random numbers, and scib-metrics' log
+
+
+class UndefinedError(ValueError):
+    """The metric has no value on these cells."""
+
+
+def load_scib() -> ModuleType:
+    """Import the optional dependency."""
+    try:
+        import scib_metrics
+    except ImportError as error:
+        raise ImportError(
+            "si.metrics.integration needs scib-metrics. Install it with: pip install 'scintegrate[metrics]'"
+        ) from error
+    return scib_metrics
+
+
+@dataclass(frozen=True)
+class Samples:
+    """Rows of a large input for the metrics that the main sample would bias, or make slow."""
+
+    silhouette: NDArray[np.intp]
+    """A smaller sample: the label silhouette is quadratic in the cells, and a mean that a few thousand settle."""
+    kbet: NDArray[np.intp]
+    """As many cells of each label as can be: kBET weighs labels equally, and loses power when one is thinned."""
+    shuffled: NDArray[np.intp]
+    """All labelled cells. LISI looks at the first few thousand, but finds their neighbours among all."""
+
+
+@dataclass(frozen=True)
+class Truth:
+    """What is known of the cells, whatever the embedding. `before` and `cycle` are for the sample, `rows`."""
+
+    batches: NDArray[np.integer]
+    labels: NDArray[np.integer]
+    composition: NDArray[np.integer]
+    rows: NDArray[np.intp]
+    samples: Samples | None
+    before: NDArray[np.float32] | None
+    cycle: NDArray[np.float64] | None
+
+
+class Panel:
+    """Each public method is a metric. It returns a score from 0 to 1, or raises `UndefinedError`."""
+
+    def __init__(self, embedding: NDArray[np.float32], truth: Truth, pool: Pool) -> None:
+        self._scib, self._embedding, self._truth, self._pool = load_scib(), embedding, truth, pool
+        self.points = embedding[truth.rows]
+        self._batch_codes, self._label_codes = truth.batches[truth.rows], truth.labels[truth.rows]
+        spread = np.count_nonzero(truth.composition, axis=1)
+        self._isolated, self._spans_batches = spread == spread.min(), spread.max() > 1
+
+    @cached_property
+    def _neighbors(self) -> Neighbors:
+        return fair_neighbors(self.points, _GRAPH_NEIGHBORS if self._truth.samples else _LISI_NEIGHBORS, self._pool)
+
+    def _graph(self, k: int, found: Neighbors | None = None) -> Any:
+        found = found or self._neighbors
+        return self._scib.nearest_neighbors.NeighborsResults(found.indices[:, :k].copy(), found.distances[:, :k].copy())
+
+    @cached_property
+    def _lisi_graph(self) -> tuple[Any, NDArray[np.intp]]:
+        if self._truth.samples is None:
+            return self._graph(_LISI_NEIGHBORS), self._truth.rows
+        rows = self._truth.samples.shuffled
+        points = self._embedding[rows]
+        found = nearest(points, points[:_LISI_CELLS], k=_LISI_NEIGHBORS, pool=self._pool)
+        return self._graph(_LISI_NEIGHBORS, found), rows
+
+    @property
+    def _batches(self) -> NDArray[np.integer]:
+        return _several(self._batch_codes, "batch")
+
+    @property
+    def _labels(self) -> NDArray[np.integer]:
+        return _several(self._label_codes, "label")
+
+    @cached_property
+    def _clusterings(self) -> list[NDArray[np.intp]]:
+        # scib-metrics does not hand out its clusters, so NMI, ARI and F1 share this one sweep, made with its settings.
+        import igraph
+
+        graph = igraph.Graph.Weighted_Adjacency(self._graph(_GRAPH_NEIGHBORS).knn_graph_connectivities, "directed")
+        graph.to_undirected(mode="each")
+        clusterings = []
+        with _global_state:
+            for resolution in _RESOLUTIONS:
+                igraph.set_random_number_generator(random.Random(_LEIDEN_SEED))
+                found = graph.community_leiden("modularity", weights="weight", resolution=resolution)
+                clusterings.append(np.asarray(found.membership))
+            igraph.set_random_number_generator(random)
+        return clusterings
+
+    @cached_property
+    def _best_clustering(self) -> tuple[float, NDArray[np.intp]]:
+        from sklearn.metrics import normalized_mutual_info_score
+
+        labels = self._labels
+        scored = [(normalized_mutual_info_score(labels, clusters), clusters) for clusters in self._clusterings]
+        return max(scored, key=lambda pair: pair[0])
+
+    @cached_property
+    def _label_silhouettes(self) -> NDArray[np.float64]:
+        rows = self._truth.samples.silhouette if self._truth.samples else self._truth.rows
+        labels = _several(self._truth.labels[rows], "label")
+        widths = (self._scib.utils.silhouette_samples(self._embedding[rows], labels) + 1) / 2
+        return np.bincount(labels, widths) / np.bincount(labels)
+
+    def _labels_in_several_batches(self) -> None:
+        _several(self._batch_codes, "batch")
+        if not self._spans_batches:
+            raise UndefinedError("no label occurs in more than one batch")
+
+    def nmi(self) -> float:
+        return self._best_clustering[0]
+
+    def ari(self) -> float:
+        from sklearn.metrics import adjusted_rand_score
+
+        return adjusted_rand_score(self._labels, self._best_clustering[1])
+
+    def silhouette_label(self) -> float:
+        return np.average(self._label_silhouettes, weights=self._truth.composition.sum(axis=1))
+
+    def clisi(self) -> float:
+        graph, rows = self._lisi_graph
+        return self._scib.clisi_knn(graph, _several(self._truth.labels[rows], "label"))
+
+    def isolated_label_f1(self) -> float:
+        return best_f1(self._labels, self._clusterings)[self._isolated].mean()
+
+    def isolated_label_silhouette(self) -> float:
+        return self._label_silhouettes[self._isolated].mean()
+
+    def cell_cycle(self) -> float:
+        return cycle_conservation(self._before, self.points, np.asarray(self._truth.cycle), self._batch_codes)
+
+    def graph_connectivity(self) -> float:
+        return self._scib.graph_connectivity(self._graph(_GRAPH_NEIGHBORS), self._label_codes)
+
+    def ilisi(self) -> float:
+        graph, rows = self._lisi_graph
+        return self._scib.ilisi_knn(graph, _several(self._truth.batches[rows], "batch"))
+
+    def kbet(self) -> float:
+        from scipy.sparse.linalg import ArpackError
+
+        self._labels_in_several_batches()
+        rows, found = self._truth.rows, None
+        if self._truth.samples is not None:
+            rows = self._truth.samples.kbet
+            found = fair_neighbors(self._embedding[rows], _KBET_NEIGHBORS, self._pool)
+        graph = self._graph(_KBET_NEIGHBORS, found)
+        with _scib_log() as messages:
+            try:
+                score = self._scib.kbet_per_label(graph, self._truth.batches[rows], self._truth.labels[rows])
+            except ArpackError as error:
+                raise UndefinedError("the diffusion map of a label did not converge") from error
+        if any("failed" in message for message in messages):  # which scib-metrics would score as 0
+            raise UndefinedError("the diffusion map of a label failed")
+        return score
+
+    @property
+    def _before(self) -> NDArray[np.float32]:
+        if self._truth.before is None:
+            raise UndefinedError("the data before integration could not be read")
+        return self._truth.before
+
+    def pcr(self) -> float:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "PCR comparison score is negative")  # then 0 is the defined score
+            return self._scib.pcr_comparison(self._before, self.points, self._batches, categorical=True)
+
+    def silhouette_batch(self) -> float:
+        self._labels_in_several_batches()
+        return self._scib.silhouette_batch(self.points, self._label_codes, self._batches)
+
+
+def _several(codes: NDArray[np.integer], what: str) -> NDArray[np.integer]:
+    if not np.ptp(codes):
+        raise UndefinedError(f"there is only one {what}")
+    return codes
+
+
+@contextmanager
+def _scib_log() -> Iterator[list[str]]:
+    """Collect what kBET logs, which is the only sign of its failures, and keep it off the console."""
+    messages: list[str] = []
+    logger = logging.getLogger(load_scib().kbet_per_label.__module__)
+
+    def collect(record: logging.LogRecord) -> bool:
+        messages.append(record.getMessage())
+        return False
+
+    with _global_state:
+        level = logger.level
+        logger.setLevel(logging.INFO)
+        logger.addFilter(collect)
+        try:
+            yield messages
+        finally:
+            logger.removeFilter(collect)
+            logger.setLevel(level)
+
+
+def best_f1(labels: NDArray[np.integer], clusterings: list[NDArray[np.intp]]) -> NDArray[np.float64]:
+    """Return each label's F1 score against the cluster that fits it best, in any of the clusterings."""
+    scores = []
+    for clusters in clusterings:
+        table = cross_counts(labels, clusters, (labels.max() + 1, clusters.max() + 1))
+        scores.append((2 * table / (table.sum(axis=1, keepdims=True) + table.sum(axis=0))).max(axis=1))
+    return np.max(scores, axis=0)
+
+
+def cycle_conservation(before: NDArray, after: NDArray, cycle: NDArray, batches: NDArray[np.integer]) -> float:
+    """Return the batches' mean of 1 - |a - b| / b, at least 0, for the variance shares that the scores explain."""
+    scores = []
+    for _, rows in group_chunks(batches, len(batches)):
+        rows = rows[np.isfinite(cycle[rows]).all(axis=1)]
+        if len(rows) > cycle.shape[1] + 1 and (was := _explained(before[rows], cycle[rows])) > 1e-12:
+            scores.append(max(1 - abs(_explained(after[rows], cycle[rows]) - was) / was, 0))
+    if not scores:
+        raise UndefinedError("the cell-cycle scores explain nothing before integration")
+    return float(np.mean(scores))
+
+
+def _explained(points: NDArray, covariates: NDArray) -> float:
+    points, covariates = (values - values.mean(axis=0, dtype=float) for values in (points, covariates))
+    fitted = covariates @ np.linalg.lstsq(covariates, points)[0]
+    return float(np.sum(fitted**2) / max(np.sum(points**2), 1e-300))
