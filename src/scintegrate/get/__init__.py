@@ -1,7 +1,31 @@
 """Stored results as objects and tables."""
 
 from .._annotated.model import Model
+from ._corrected import corrected
+from ._factors import (
+    factor_association,
+    factor_gene_sets,
+    factor_markers,
+    factor_network,
+    factor_summary,
+    factors,
+    usage,
+)
 from ._matching import joint, matching, pairs
 from ._model import model
 
-__all__ = ["Model", "joint", "matching", "model", "pairs"]
+__all__ = [
+    "Model",
+    "corrected",
+    "factor_association",
+    "factor_gene_sets",
+    "factor_markers",
+    "factor_network",
+    "factor_summary",
+    "factors",
+    "joint",
+    "matching",
+    "model",
+    "pairs",
+    "usage",
+]

@@ -3,10 +3,23 @@
 from ._align import align
 from ._consensus import consensus_inmf
 from ._extend import extend
+from ._factor_association import factor_association
+from ._factor_markers import factor_markers
 from ._inmf import inmf
 from ._project import project
 from ._suggest_k import suggest_k
 from ._synmatch import synmatch
 from ._transfer import transfer
 
-__all__ = ["align", "consensus_inmf", "extend", "inmf", "project", "suggest_k", "synmatch", "transfer"]
+__all__ = [
+    "align",
+    "consensus_inmf",
+    "extend",
+    "factor_association",
+    "factor_markers",
+    "inmf",
+    "project",
+    "suggest_k",
+    "synmatch",
+    "transfer",
+]
