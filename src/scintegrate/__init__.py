@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING
 from ._warnings import AmbiguousMatchWarning, ConvergenceWarning
 
 if TYPE_CHECKING:
-    from . import datasets, get, io, metrics, pp, tl
+    from . import datasets, get, io, metrics, pl, pp, tl
 
 __version__ = "0.1.0.dev0"
-__all__ = ["AmbiguousMatchWarning", "ConvergenceWarning", "datasets", "get", "io", "metrics", "pp", "tl"]
+__all__ = ["AmbiguousMatchWarning", "ConvergenceWarning", "datasets", "get", "io", "metrics", "pl", "pp", "tl"]
 
 
 def __getattr__(name: str) -> ModuleType:

@@ -1,0 +1,29 @@
+"""Plots of stored results.
+
+Every function takes `ax`, the axes to draw in, which a plot of several panels divides; `show`, which by default follows
+`scanpy.settings.autoshow`; and `return_fig`. It returns the figure if asked, or else the axes if they were not shown.
+"""
+
+from ._cells import composition, integration
+from ._factors import factor, factor_association, factor_specificity, factors_by_cluster
+from ._fit import convergence, selected_genes, suggest_k
+from ._matching import confidence, matching, neighborhood_overlap, transfer_confusion
+from ._metrics import by_label, metrics
+
+__all__ = [
+    "by_label",
+    "composition",
+    "confidence",
+    "convergence",
+    "factor",
+    "factor_association",
+    "factor_specificity",
+    "factors_by_cluster",
+    "integration",
+    "matching",
+    "metrics",
+    "neighborhood_overlap",
+    "selected_genes",
+    "suggest_k",
+    "transfer_confusion",
+]

@@ -1,0 +1,236 @@
+"""Plots of matchings and of what was transferred."""
+
+from collections.abc import Mapping
+
+import numpy as np
+import pandas as pd
+from anndata import AnnData
+from matplotlib.axes import Axes
+from matplotlib.collections import LineCollection
+from mudata import MuData
+
+from .._annotated.cells import embedding_of, labels_of, numbers_of
+from .._annotated.checks import check_count
+from .._annotated.matching import confidence_key, load_matching
+from .._annotated.modalities import PerModality, for_each, representation
+from .._numerics.mixing import cross_counts
+from ._canvas import BLUE, FONT, ORANGE, Drawn, colors_of, finish, heatmap, legend, legend_width, palette, panels, text
+from ._scatter import basis_key, drawing_order, lay_out, scatter_labels
+
+_SIZE = (4.4, 3.2)
+_GAP = 1.25
+_MOST_NUMBERED = 25
+
+
+def matching(
+    mdata: MuData,
+    color: str | None = None,
+    *,
+    basis: PerModality | None = None,
+    n_lines: int = 150,
+    matching_key: str | None = None,
+    ax: Axes | None = None,
+    show: bool | None = None,
+    return_fig: bool = False,
+) -> Drawn:
+    """Draw the two modalities side by side, with lines that join matched cells.
+
+    Parameters
+    ----------
+    mdata
+        After :func:`~scintegrate.tl.synmatch`.
+    color
+        An `obs` column of labels, in either modality or both.
+    basis
+        An `obsm` key, or one for each modality, whose first two columns are drawn. The default is `"X_umap"`, or where
+        that is absent the principal components of what was matched.
+    n_lines
+        How many random pairs to join.
+    matching_key
+        The `key_added` of the matching, where there are several.
+    ax, show, return_fig
+        See :mod:`scintegrate.pl`.
+
+    Examples
+    --------
+    >>> mdata = si.datasets.simulate_modalities(600)
+    >>> si.tl.synmatch(mdata)
+    >>> ax = si.pl.matching(mdata, "cell_type", show=False)
+    """
+    check_count("n_lines", n_lines, 0)
+    stored = load_matching(mdata, None, matching_key)
+    sides = stored.own, stored.other
+    places, titles = [], []
+    for side, key in zip(sides, for_each("basis", basis, (sides[0].name, sides[1].name), mdata), strict=True):
+        name = basis_key(side.adata, key or "umap")
+        given = key is not None or name in side.adata.obsm
+        points = (
+            embedding_of(side.adata, name)[:, :2] if given else representation(side.adata, side.name, side.use_rep)[1]
+        )
+        xy = lay_out(points, "pca")
+        places.append((xy - xy.min(axis=0)) / np.maximum(np.ptp(xy, axis=0), 1e-30) + [_GAP * len(places), 0])
+        titles.append(f"{text(side.name)} ({text(name) if given else 'PCA'})")
+
+    if color is None:
+        names, colors = pd.Index([]), palette(2)
+        codes = [np.full(side.adata.n_obs, place) for place, side in enumerate(sides)]
+    else:
+        owners = [side.adata for side in sides if color in side.adata.obs] or [sides[0].adata]
+        names = labels_of(dict(enumerate(owners)), color).categories
+        colors = colors_of(owners[0], color, names)
+        codes = [
+            labels_of(side.adata, color).set_categories(names).codes
+            if color in side.adata.obs
+            else np.full(side.adata.n_obs, -1)
+            for side in sides
+        ]
+    (ax,) = panels(ax, (7 + legend_width(names), 3.5))
+    scatter_labels(ax, np.vstack(places), "", np.concatenate(codes), colors)
+    partners = stored.partners()
+    joined = np.flatnonzero(partners >= 0)
+    joined = joined[drawing_order(len(joined))[:n_lines]]
+    lines = list(np.stack([places[0][joined], places[1][partners[joined]]], axis=1))
+    shades = np.vstack([colors, [0.4, 0.4, 0.4, 1]])[codes[0][joined]] if color else "grey"
+    ax.add_collection(LineCollection(lines, colors=shades, linewidths=0.4, alpha=0.4, zorder=0))
+    ax.set_axis_off()
+    for place, title in enumerate(titles):
+        ax.text(0.5 + _GAP * place, 1.06, title, ha="center")
+    if color is not None:
+        legend(ax, color, names, colors)
+    return finish([ax], show, return_fig)
+
+
+def neighborhood_overlap(
+    curves: pd.Series | Mapping[str, pd.Series],
+    *,
+    ax: Axes | None = None,
+    show: bool | None = None,
+    return_fig: bool = False,
+) -> Drawn:
+    """Draw the curve of :func:`scintegrate.metrics.neighborhood_overlap`, against chance.
+
+    Parameters
+    ----------
+    curves
+        One curve, or a mapping of names to curves of the same cells.
+    ax, show, return_fig
+        See :mod:`scintegrate.pl`.
+
+    Examples
+    --------
+    >>> mdata = si.datasets.simulate_modalities(600)
+    >>> si.tl.synmatch(mdata)
+    >>> ax = si.pl.neighborhood_overlap(si.metrics.neighborhood_overlap(mdata, pair_key="pair_id"), show=False)
+    """
+    named = {curves.name: curves} if isinstance(curves, pd.Series) else curves
+    if not isinstance(named, Mapping | pd.DataFrame) or not len(named):
+        raise TypeError("Pass the curve that si.metrics.neighborhood_overlap returns, or a mapping of names to curves.")
+    (ax,) = panels(ax, _SIZE)
+    lines = []
+    for place, ((_, curve), color) in enumerate(zip(named.items(), palette(len(named.keys())), strict=True)):
+        lines += ax.plot(curve.index, curve, color=color, linestyle=["-", "--", "-."][place % 3])
+    lines += ax.plot([0, curve.index[-1]], [1 / len(curve), 1], ":", color="grey")
+    ax.legend(lines, [*map(text, named), "chance"], frameon=False, fontsize=FONT, loc="lower right")
+    ax.set(xlabel="size of the neighbourhood", ylabel="share of true partners within it", ylim=(0, 1.02))
+    return finish([ax], show, return_fig)
+
+
+def transfer_confusion(
+    adata: AnnData,
+    label_key: str,
+    transferred_key: str | None = None,
+    *,
+    ax: Axes | None = None,
+    show: bool | None = None,
+    return_fig: bool = False,
+) -> Drawn:
+    """Draw what became of each known label in a transfer, as shares of its cells.
+
+    Parameters
+    ----------
+    adata
+        The target of :func:`~scintegrate.tl.transfer`, such as `mdata["atac"]`.
+    label_key
+        Its `obs` column of known labels.
+    transferred_key
+        Its column of transferred labels, by default `f"{label_key}_transferred"`.
+    ax, show, return_fig
+        See :mod:`scintegrate.pl`.
+
+    Examples
+    --------
+    >>> mdata = si.datasets.simulate_modalities(600)
+    >>> si.tl.synmatch(mdata)
+    >>> si.tl.transfer(mdata, "cell_type", source="rna", target="atac")
+    >>> ax = si.pl.transfer_confusion(mdata["atac"], "cell_type", show=False)
+    """
+    transferred_key = transferred_key or f"{label_key}_transferred"
+    known, given = labels_of(adata, label_key), labels_of(adata, transferred_key)
+    # Labels that both columns have come first and in one order, so that agreement is the diagonal.
+    common = known.categories.intersection(given.categories, sort=False)
+    known, given = (
+        labels.reorder_categories(common.append(labels.categories.difference(common, sort=False)))
+        for labels in (known, given)
+    )
+    rows, shape = known.codes >= 0, (len(known.categories), len(given.categories) + 1)
+    counts = cross_counts(known.codes[rows], given.codes[rows].astype(np.intp) % shape[1], shape)
+    table = pd.DataFrame(counts / counts.sum(axis=1, keepdims=True), known.categories, [*given.categories, "(none)"])
+    table = table.iloc[:, : shape[1] - (not counts[:, -1].any())].rename_axis(index="known", columns="transferred")
+    numbered = max(table.shape) <= _MOST_NUMBERED
+    marks = table.map(lambda share: f"{share:.2f}" if share >= 0.05 else "").to_numpy() if numbered else None
+    ax = heatmap(table, "share of cells", ax, marks=marks, cell=0.36 if numbered else 0.22, vmin=0, vmax=1)
+    return finish([ax], show, return_fig)
+
+
+def confidence(
+    data: MuData | AnnData,
+    key: str | None = None,
+    *,
+    label_key: str | None = None,
+    ax: Axes | None = None,
+    show: bool | None = None,
+    return_fig: bool = False,
+) -> Drawn:
+    """Draw a histogram of the confidence in a matching, or in a transfer.
+
+    Parameters
+    ----------
+    data
+        A MuData after :func:`~scintegrate.tl.synmatch`, or the AnnData that was the target of a transfer.
+    key
+        The `key_added` of the matching, or the transferred column, such as `"cell_type_transferred"`.
+    label_key
+        For a transfer, a column of known labels. Right and wrong cells are then drawn apart.
+    ax, show, return_fig
+        See :mod:`scintegrate.pl`.
+
+    Examples
+    --------
+    >>> mdata = si.datasets.simulate_modalities(600)
+    >>> si.tl.synmatch(mdata)
+    >>> ax = si.pl.confidence(mdata, show=False)
+    """
+    if isinstance(data, MuData):
+        if label_key is not None:
+            raise ValueError("label_key is for a transfer. Pass its target, such as mdata['atac'], and its column.")
+        stored = load_matching(data, None, key)
+        series = {side.name: numbers_of(side.adata, confidence_key(stored.key)) for side in (stored.own, stored.other)}
+    else:
+        if key is None and label_key is None:
+            raise ValueError("Pass key, the transferred column, such as 'cell_type_transferred'.")
+        key = key or f"{label_key}_transferred"
+        values = numbers_of(data, confidence_key(key))
+        series = {key: values}
+        if label_key is not None:
+            known, given = labels_of(data, label_key), labels_of(data, key)
+            right, judged = given.set_categories(known.categories).codes == known.codes, known.codes >= 0
+            series = {"right": values[judged & right], "wrong": values[judged & ~right]}
+    (ax,) = panels(ax, _SIZE)
+    steps = [
+        ax.stairs(*np.histogram(values, 25, (0, 1)), color=color, linestyle=line, linewidth=1.5)
+        for values, color, line in zip(series.values(), (BLUE, ORANGE), ("-", "--"), strict=False)
+    ]
+    names = [f"{text(name)} ({len(values):,})" for name, values in series.items()]
+    ax.legend(steps, names, frameon=False, fontsize=FONT, ncols=2, loc="lower left", bbox_to_anchor=(0, 1))
+    ax.set(xlabel="confidence", ylabel="cells")
+    return finish([ax], show, return_fig)
