@@ -112,10 +112,10 @@ def test_an_unmeasured_gene_is_not_a_silent_one(flavor, joined):
         counts = adata.X.toarray()
         counts[last, :60] = 0
         data = ad.AnnData(counts, adata.obs, adata.var)
-        si.tl.inmf(data, "batch", n_comps=3, flavor=flavor, measured={"batch2": kept})
+        si.tl.inmf(data, "batch", n_comps=8, flavor=flavor, measured={"batch2": kept})
     else:
         data = {"whole": adata[~last].copy(), "panel": adata[last, kept].copy()}
-        si.tl.inmf(data, n_comps=3, flavor=flavor)
+        si.tl.inmf(data, n_comps=8, flavor=flavor)
     si.tl.factor_markers(data, min_log2_fold_change=1)
     assert specific(data).empty
     assert si.get.factor_summary(data)["specificity"].max() < 0.1

@@ -50,7 +50,8 @@ class Expression:
             logged = np.isin(codes, logged_batches(reader.source, codes))
 
             def read(span: Span) -> list[tuple[NDArray[np.intp], Rows]]:
-                parts, done = [], span.start
+                parts: list[tuple[NDArray[np.intp], Rows]] = []
+                done = span.start
                 for chunk in reader.source.read(span.start, span.start + len(span.batches)):
                     cells = np.arange(done, done := done + chunk.n_cells)
                     if not (kept := wanted[cells]).all():

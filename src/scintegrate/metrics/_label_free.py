@@ -57,7 +57,7 @@ def alignment(
     batches, points = batches_of(data, batch_key), embedding_of(data, embedding)
     sizes = np.bincount(batches.codes)
     # One stray batch would otherwise shrink the sample of all the others.
-    usable = sizes >= min(_SMALLEST_BATCH, np.median(sizes))
+    usable = sizes >= min(_SMALLEST_BATCH, float(np.median(sizes)))
     if not usable.all():
         warn(f"Batches of under {_SMALLEST_BATCH} cells are left out: {listed(batches.names[~usable])}.")
     if (n_batches := int(usable.sum())) < 2:

@@ -50,7 +50,7 @@ def inches(names: Iterable[Any]) -> float:
 def panels(ax: Axes | None, size: tuple[float, float], shape: tuple[int, int] = (1, 1), **grid: Any) -> list[Axes]:
     """Return axes row by row: in a new figure, or in the place of the caller's."""
     if ax is None:
-        spec = plt.figure(figsize=size, layout="constrained").add_gridspec(*shape, **grid)
+        spec: Any = plt.figure(figsize=size, layout="constrained").add_gridspec(*shape, **grid)
     elif shape == (1, 1):
         return [ax]
     elif (place := ax.get_subplotspec()) is None:

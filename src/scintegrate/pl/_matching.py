@@ -60,7 +60,8 @@ def matching(
     check_count("n_lines", n_lines, 0)
     stored = load_matching(mdata, None, matching_key)
     sides = stored.own, stored.other
-    places, titles = [], []
+    places: list[np.ndarray] = []
+    titles = []
     for side, key in zip(sides, for_each("basis", basis, (sides[0].name, sides[1].name), mdata), strict=True):
         name = basis_key(side.adata, key or "umap")
         given = key is not None or name in side.adata.obsm

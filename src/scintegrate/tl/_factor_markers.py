@@ -95,7 +95,11 @@ def factor_markers(
     check_non_negative("min_log2_fold_change", min_log2_fold_change)
     data = copy_of(data) if copy else data
     tables = find_markers(data, key, condition_key, sample_key, n_genes, min_log2_fold_change, layer, n_jobs)
-    params = {"condition_key": condition_key, "n_genes": n_genes, "min_log2_fold_change": min_log2_fold_change}
+    params: dict[str, object] = {
+        "condition_key": condition_key,
+        "n_genes": n_genes,
+        "min_log2_fold_change": min_log2_fold_change,
+    }
     params |= {"sample_key": list(sample_key) if isinstance(sample_key, tuple) else sample_key}
     store_tables(data, key, MARKERS, load_model(data, key), tables, params)
     return data if copy else None
