@@ -124,7 +124,7 @@ def factor_markers(
     >>> adata = si.datasets.simulate_batches(600)
     >>> si.tl.inmf(adata, "batch", n_comps=6)
     >>> si.tl.factor_markers(adata)
-    >>> si.get.factor_markers(adata, 0, kind="specific")["group"].nunique()
+    >>> si.get.factor_markers(adata, kind="specific")["group"].nunique()
     3
     """
     check_choice("kind", kind, ["shared", "specific"])

@@ -106,7 +106,7 @@ def suggest_k(
     Examples
     --------
     >>> adata = si.datasets.simulate_batches(600)
-    >>> si.tl.suggest_k(adata, "batch", candidates=[4, 8, 12])
+    >>> n_comps = si.tl.suggest_k(adata, "batch", candidates=[4, 8, 12])
     >>> ax = si.pl.suggest_k(adata, show=False)
     """
     entry = next((adata.uns[key] for adata in objects_of(data) if key in adata.uns), None)
