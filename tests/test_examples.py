@@ -1,6 +1,7 @@
 """The examples in docstrings and in the README must run as written."""
 
 import doctest
+import json
 import re
 from pathlib import Path
 
@@ -32,3 +33,15 @@ def test_readme_example():
     names = {}
     exec(re.search(r"```python\n(.*?)```", (Path(__file__).parents[1] / "README.md").read_text(), re.DOTALL)[1], names)
     assert names["adata"].obsm["X_inmf"].shape == (3000, 30)
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize(
+    "path", sorted((Path(__file__).parents[1] / "notebooks").glob("*.ipynb")), ids=lambda path: path.stem
+)
+def test_notebook(path):
+    cells = [cell for cell in json.loads(path.read_text())["cells"] if cell["cell_type"] == "code"]
+    names = {}
+    exec("\n".join("".join(cell["source"]) for cell in cells), names)
+    plt.close("all")
+    assert "X_inmf" in names["adata"].obsm

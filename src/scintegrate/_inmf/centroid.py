@@ -23,7 +23,7 @@ class CentroidAlignment:
     """The total variance of the memberships within batches."""
 
 
-def memberships(H: NDArray[np.float32]) -> NDArray[np.float32]:
+def memberships(H: NDArray) -> NDArray:
     """Return the rows scaled to sum to one. A zero row stays zero."""
     totals = H @ np.ones((H.shape[1], 1), H.dtype)
     return H / np.where(totals > 0, totals, 1)

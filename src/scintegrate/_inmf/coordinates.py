@@ -27,7 +27,7 @@ def orthonormal_basis(W: NDArray[np.float32]) -> NDArray[np.float32]:
     """Return a basis of the span of W, with a zero column for each factor that adds no direction."""
     vectors, values, _ = np.linalg.svd(W.astype(float), full_matrices=False)
     basis = np.zeros_like(W)
-    basis[:, : len(values)] = vectors * (values > 1e-5 * values[0]) * W.any(axis=1)[:, None]
+    basis[:, : len(values)] = vectors * (values > 1e-5 * values[0]) * W.any(axis=1, keepdims=True)
     return basis
 
 

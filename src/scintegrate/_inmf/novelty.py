@@ -63,7 +63,7 @@ def find_novelty(
     count = int(np.clip(len(points) // _CELLS_OF_A_GROUP, 1, _MOST_GROUPS))
     groups = nearest(averager(kmeans(points, count, rng)) @ points, embedding, k=1, pool=pool).indices[:, 0]
     placing = basis.any(axis=1)
-    seen = placing & problem.measured.all(axis=0)
+    seen = np.asarray(placing & problem.measured.all(axis=0))
     totals = np.zeros((_MOST_GROUPS, len(seen)))
     for _, (part,) in cells.sum(_GroupSums(problem, None, groups.astype(np.uint8), seen)):
         totals += part

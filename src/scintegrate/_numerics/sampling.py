@@ -19,7 +19,7 @@ def stratified_sample(
     if size is None or len(rows) <= size:
         return rows
     sizes = np.bincount(groups[rows])
-    floors = np.minimum(sizes, max(1, min(_LEAST_OF_A_GROUP, size // (2 * np.count_nonzero(sizes)))))
+    floors = np.minimum(sizes, max(1, min(_LEAST_OF_A_GROUP, size // (2 * int(np.count_nonzero(sizes))))))
     quotas = floors + (sizes - floors) * max(size - floors.sum(), 0) // max((sizes - floors).sum(), 1)
     return take_quotas(groups, batches, quotas, rng)
 

@@ -20,7 +20,7 @@ def _halves(points: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, n
     """Cut points in two across their longest axis. Returns the halves, the axis and where it was cut."""
     probe = points[rng.integers(len(points), size=256)]
     probe -= probe.mean(axis=0)
-    axis = rng.normal(size=points.shape[1]).astype(np.float32)
+    axis = np.asarray(rng.normal(size=points.shape[1]), np.float32)
     for _ in range(3):
         axis = (probe @ axis) @ probe
         axis /= np.linalg.norm(axis) or 1

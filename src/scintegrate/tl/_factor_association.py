@@ -213,7 +213,7 @@ def _within_samples(usage: NDArray, covariate: _Covariate, samples: NDArray, min
         elif len(rows) >= min_cells and np.ptp(values):
             centred = (values - values.mean()) / spread
             effects[0].append(centred @ own / (centred @ centred))
-    for level, found in zip(levels, effects, strict=True):
+    for name, found in zip(levels, effects, strict=True):
         table, nothing = np.reshape(found, (len(found), usage.shape[1])), np.full(usage.shape[1], np.nan)
         test = regress(table, np.ones(len(table)), np.zeros((len(table), 1))) if found else Estimate(nothing, nothing)
-        yield level, len(found), test
+        yield name, len(found), test
