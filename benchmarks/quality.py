@@ -77,6 +77,15 @@ def isolated(options):
         )
 
 
+def slides(options):
+    """What the damping of slides does for the marrows, whose composition differs most."""
+    adata, labels = scorer(options.shared).load(path(options, "vangalen_aml"))
+    for name, sliding in (("with", anchors._SLIDING), ("without", 1e9)):
+        with patch.object(anchors, "_SLIDING", sliding):
+            right = [np.mean(votes(labels, neighbours(embed(adata, seed))) == labels) for seed in SEEDS]
+        show(f"{name} damping of slides", vote_accuracy=np.mean(right))
+
+
 def trajectory(options):
     tool, rows = scorer(options.shared), []
     for seed in SEEDS:
@@ -132,4 +141,4 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("shared", type=Path, help="folder with data/ and tools/")
     parser.add_argument("--seeds", type=int, default=3, help="for the isolated types")
-    run_sections(parser, [tasks, parts, trajectory, split, rare, isolated])
+    run_sections(parser, [tasks, parts, slides, trajectory, split, rare, isolated])

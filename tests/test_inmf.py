@@ -29,7 +29,7 @@ both_flavors = pytest.mark.parametrize("flavor", FLAVORS)
 @both_flavors
 def test_mixes_batches_keeps_types_and_leaves_x(counts, flavor):
     before = counts.X.copy()
-    points = embedding(counts, flavor=flavor)
+    points = embedding(counts, flavor=flavor, n_comps=5 if flavor == "liger2" else None)
     assert own_share(points, counts.obs["cell_type"]) > 0.97
     assert own_share(points, counts.obs["batch"]) < 0.6
     assert (before != counts.X).nnz == 0

@@ -119,6 +119,8 @@ def test_the_scratch_file_goes_however_the_fit_ends(counts, tmp_path, monkeypatc
     def spy(*arguments):
         seen.extend(scratch_files(tmp_path))
         if ending is KeyboardInterrupt:
+            # A process that was started in the background ignores the signal.
+            signal.signal(signal.SIGINT, signal.default_int_handler)
             signal.raise_signal(signal.SIGINT)
         elif ending:
             raise ending

@@ -46,8 +46,8 @@ def suggest_k(
     genes must predict the rest. The suggestion is the fewest factors that make 98% of the best candidate's gain over
     one factor. The data are decoded once, and scaled as in `"liger2"`, so that batch effects do not count as programs.
 
-    Take it as `n_comps` where the factors are to be read. For an embedding, the anchored flavor damps spare factors,
-    so more do little harm.
+    Take it as `n_comps` for `"liger2"`. The anchored flavor needs several more, for the baseline and the batches'
+    differences, and damps spare ones, so treat it as a floor there.
 
     Parameters
     ----------
