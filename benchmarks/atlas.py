@@ -57,6 +57,9 @@ def million(options):
 def cold(options):
     fit("1M, cold, liger2", options.folder / "a1m.h5ad", "flavor='liger2'", evict)
     fit("1M, cold", options.folder / "a1m.h5ad", prepare=evict)
+
+
+def four_million(options):
     ends = options.folder / "ends.npz"
     keep = "import numpy; rows = numpy.r_[:20000, -20000:0]; "
     keep += f"numpy.savez({str(ends)!r}, adata.obsm['X_inmf'][rows], adata.obs['cell_type'].cat.codes.to_numpy()[rows])"
@@ -151,4 +154,4 @@ def cluster(options):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("folder", type=Path)
-    run_sections(parser, [million, limit, cluster, arithmetic, batches, gzip, cold])
+    run_sections(parser, [million, limit, cluster, arithmetic, batches, gzip, cold, four_million])
