@@ -29,9 +29,11 @@ def queries(options, donors=("human1", "human2", "human3", "human4")):
         yield name, adata, (adata.obs["batch"] == name).to_numpy()
 
 
-def right(reference, query, key="X_inmf"):
-    voted = votes(reference.obs["cell_type"], neighbours(reference.obsm[key], query.obsm[key]))
-    return voted == query.obs["cell_type"].to_numpy(dtype=str)
+def right(reference, query):
+    query = ad.AnnData(obs=query.obs[["cell_type"]], obsm={"points": query.obsm["X_inmf"]})
+    reference = ad.AnnData(obs=reference.obs[["cell_type"]], obsm={"points": reference.obsm["X_inmf"]})
+    si.tl.transfer(query, "cell_type", source=reference, use_rep="points", unknown=False)
+    return query.obs["cell_type_transferred"].to_numpy(dtype=str) == query.obs["cell_type"].to_numpy(dtype=str)
 
 
 def ingested(reference, query):

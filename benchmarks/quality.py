@@ -38,7 +38,7 @@ def parts(options):
     """Switch off each part of the anchored flavor in turn."""
     without = {
         "nothing": (anchors, "_ROUNDS", anchors._ROUNDS),
-        "damping of noise axes": (coordinates, "_LEAST_SIGNAL", 1.0),
+        "damping of noise axes": (coordinates, "LEAST_SIGNAL", 1.0),
         "any alignment": (anchors, "_ROUNDS", 0),
         "local shifts": (anchors, "_ROUNDS", anchors._RIGID_ROUNDS),
         "the test of sharing": (anchors, "_SHARED_RATIO", np.inf),

@@ -1,7 +1,7 @@
 import anndata as ad
 import numpy as np
 import pytest
-from inmf_helpers import FLAVORS, accuracy, dense, fitted, objective, own_share
+from inmf_helpers import FLAVORS, accuracy, dense, fitted, objective, own_share, with_matrix
 
 import scintegrate as si
 
@@ -39,6 +39,18 @@ def test_a_query_of_one_type_is_not_distorted(pair, flavor):
     query = query[query.obs["cell_type"] == "type3"].copy()
     si.tl.project(query, fitted(reference, flavor=flavor, n_comps=10))
     assert accuracy(reference, query) > 0.98
+
+
+@pytest.mark.parametrize("types", [["type3"], ["type0", "type1", "type2", "type3", "type4"]])
+def test_a_response_that_the_reference_lacks_does_not_drown_the_type(pair, types):
+    reference, query = pair
+    query = query[query.obs["cell_type"].isin(types)]
+    counts = dense(query.X)
+    silent = np.argsort(dense(reference.X).mean(axis=0))[:60]
+    counts[:, silent] += np.random.default_rng(0).poisson(30, (len(counts), 60))
+    si.tl.project(query := with_matrix(query, counts), fitted(reference, n_comps=10))
+    assert accuracy(reference, query) > 0.95
+    assert np.median(np.linalg.norm(query.obsm["X_inmf"], axis=1)) > 0.85
 
 
 @both_flavors

@@ -47,6 +47,27 @@ def test_a_mapping_a_mudata_and_one_object_agree(joined, parts, flavor):
     np.testing.assert_array_equal(parts["batch2"].varm["inmf_W"], si.get.model(parts).W[100:250])
 
 
+def test_a_mapping_of_samples_is_fitted_as_their_concatenation(counts):
+    samples = {name: counts[counts.obs["batch"] == name].copy() for name in MEASURED}
+    si.tl.inmf(samples, n_comps=5)
+    stacked = np.concatenate([sample.obsm["X_inmf"] for sample in samples.values()])
+    np.testing.assert_allclose(stacked, fitted(counts).obsm["X_inmf"], atol=1e-4)
+
+
+def test_unshared_features_place_the_cells_that_a_panel_cannot():
+    shallow, deep = (
+        si.datasets.simulate_batches(1600, n_genes=1000, n_batches=2, n_types=6, depth=depth) for depth in (300, 6000)
+    )
+    data = {"rna": shallow[:800].copy(), "panel": deep[800:, :60].copy()}
+    scores = []
+    for unshared in (False, True):
+        si.tl.inmf(data, n_comps=12, unshared=unshared)
+        scores.append(accuracy(data["panel"], data["rna"]))
+    assert scores[1] > max(0.9, scores[0] + 0.1)
+    again = si.tl.project(data["rna"], data, copy=True)
+    assert accuracy(data["panel"], again) > 0.9
+
+
 def test_unshared_features_can_be_left_out_and_some_batches_select(parts):
     si.tl.inmf(parts, n_comps=5, flavor="liger2", unshared=False, n_top_genes=40, gene_batches=["batch0"])
     model = si.get.model(parts)

@@ -109,7 +109,7 @@ def same_space(first: Model, second: Model) -> bool:
 
     def frame(model: Model) -> NDArray:
         alignment = model.alignment
-        return next(getattr(alignment, name) for name in ("basis", "centroids", "scales") if hasattr(alignment, name))
+        return next(getattr(alignment, name) for name in ("bases", "centroids", "scales") if hasattr(alignment, name))
 
     return np.array_equal(frame(first), frame(second))
 

@@ -20,7 +20,8 @@ FORMAT_VERSION = 1
 class AnchoredAlignment:
     """The anchored flavor's way from scaled expression to the embedding."""
 
-    basis: NDArray[np.float32]
+    bases: NDArray[np.float32]
+    """Assays x genes x axes."""
     coordinates: Coordinates
     anchors: Anchors
 

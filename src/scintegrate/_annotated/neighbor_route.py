@@ -21,6 +21,7 @@ from .transfer import Route
 
 _USUAL_GAP, _LARGEST_GAP = 0.75, 1.5
 _MOST_FOR_SPACING = 20_000
+_BOTH_SIGNS = 1.4  # a place apart and unexplained genes each make the other more telling
 
 
 @dataclass(frozen=True)
@@ -77,7 +78,8 @@ def neighbor_route(source: Side, target: Side, use_rep: str, n_neighbors: int, p
     novelty = np.zeros(target.adata.n_obs, np.float32)
     novelty[target.rows] = _gap(references, queries, found, pool)
     if novelty_key(key) in target.adata.obs and source.adata is not target.adata:
-        novelty = np.fmax(novelty, column(target.adata.obs, novelty_key(key)).to_numpy(np.float32))
+        by_genes = column(target.adata.obs, novelty_key(key)).to_numpy(np.float32)
+        novelty = np.fmax(np.fmax(novelty, by_genes), (novelty + by_genes) / _BOTH_SIGNS)
     return Route(source.adata, target.adata, weights, 1 / (1 + novelty**4), novelty > 1)
 
 

@@ -16,10 +16,10 @@ from .._numerics.jit import kernel
 from .._numerics.kmeans import averager, kmeans
 from .._numerics.neighbors import squared_distances
 from .._numerics.threads import Pool
-from .breadth import licence
+from .breadth import licence, total_variance
 
 _MOST_LANDMARKS, _CELLS_OF_A_LANDMARK, _CELLS_FOR_LANDMARKS = 100, 20, 5000
-_PARTNERS = 8
+_PARTNERS, _MOST_POOLED = 8, 400
 _RIGID_ROUNDS, _ROUNDS = 3, 20
 # Squared distances, where the median cell has length 1.
 _MATCH_WIDTH, _FIELD_WIDTH, _CELL_WIDTH, _LOCAL_WIDTH = 0.08, 0.6, 0.15, 0.3
@@ -44,14 +44,31 @@ class Anchors:
         return Anchors(*(np.concatenate([getattr(self, each.name), getattr(new, each.name)]) for each in fields(self)))
 
 
+@dataclass(frozen=True)
+class Reference:
+    """A model's landmarks as one batch: where they lie before and after alignment, and their sizes."""
+
+    unaligned: NDArray[np.float32]
+    places: NDArray[np.float32]
+    sizes: NDArray[np.floating]
+
+
+def as_reference(anchors: Anchors, rng: np.random.Generator) -> Reference:
+    """Pool the batches. Taken one by one, each that lacks a population would pull it towards its neighbour."""
+    places = anchors.landmarks + anchors.shifts
+    mean = averager(groups := kmeans(places, _MOST_POOLED, rng))
+    return Reference(mean @ anchors.landmarks, mean @ places, np.bincount(groups, anchors.sizes))
+
+
 class _Batch:
     """One batch's landmarks while they move."""
 
     def __init__(self, landmarks: NDArray, sizes: NDArray) -> None:
         self.landmarks, self.sizes = landmarks, sizes
-        self.spread = float(np.cov(landmarks.T, aweights=sizes, ddof=0).reshape(landmarks.shape[1], -1).trace())
+        self.spread = total_variance(landmarks, sizes)
         self._trust = np.sqrt(sizes / (sizes + _HALF_TRUSTED_SIZE))
-        self._around = _soft_nearest(squared_distances(landmarks, landmarks), _LOCAL_WIDTH)
+        self._distances = squared_distances(landmarks, landmarks)
+        self._around = _soft_nearest(self._distances, _LOCAL_WIDTH)
         self.move_to(landmarks)
 
     def move_to(self, moved: NDArray) -> None:
@@ -65,8 +82,7 @@ class _Batch:
 
     def prepare_to_move(self) -> None:
         """Work out how the shifts are smoothed."""
-        distances = squared_distances(self.landmarks, self.landmarks)
-        self.smoother = _FAR_WEIGHT + np.exp(-distances / _FIELD_WIDTH)
+        self.smoother = _FAR_WEIGHT + np.exp(-self._distances / _FIELD_WIDTH)
         # Along the directions in which a population itself stretches, a pull may be mere composition. It is damped by
         # the local covariance, as in point-to-plane registration.
         weights = self._around
@@ -153,6 +169,11 @@ def _soft_nearest(distances: NDArray, width: float) -> NDArray[np.float32]:
     return weights
 
 
+def landmark_weights(points: NDArray, landmarks: NDArray) -> NDArray[np.float32]:
+    """Return how far each cell belongs to each landmark."""
+    return _soft_nearest(squared_distances(points, landmarks), _CELL_WIDTH)
+
+
 def _summarise(coordinates: NDArray, seed: int, chunk: tuple[int, NDArray]) -> _Batch:
     rows = chunk[1]
     rng = np.random.default_rng([seed, rows[0]])
@@ -169,17 +190,15 @@ def find_anchors(
     batches: NDArray[np.int32],
     rng: np.random.Generator,
     pool: Pool,
-    reference: Anchors | None = None,
+    reference: Reference | None = None,
     *,
     together: bool = True,
 ) -> Anchors:
     """Align the batches' landmarks with a reference that stays still, and with each other if `together`."""
     whole = group_chunks(batches, len(batches))
     moving = list(pool.map(partial(_summarise, coordinates, int(rng.integers(2**63))), whole))
-    still = []
-    if reference is not None:
-        places = reference.landmarks + reference.shifts
-        still = [_Batch(places[rows], reference.sizes[rows]) for _, rows in group_chunks(reference.owners)]
+    # However many batches move together, the reference has half of the say.
+    still = [] if reference is None else [_Batch(reference.places, reference.sizes)] * (len(moving) if together else 1)
     # In the order of their first cells, the draws do not depend on what the batches are called.
     order = [moving[index] for index in np.argsort([rows[0] for _, rows in whole])]
     candidates = still + order * together
@@ -212,7 +231,6 @@ def apply_anchors(coordinates: NDArray[np.float32], batches: NDArray[np.int32], 
 
     def move(chunk: tuple[int, NDArray]) -> None:
         own, part = owned[chunk[0]], coordinates[chunk[1]]
-        weights = _soft_nearest(squared_distances(part, anchors.landmarks[own]), _CELL_WIDTH)
-        coordinates[chunk[1]] = part + weights @ anchors.shifts[own]
+        coordinates[chunk[1]] = part + landmark_weights(part, anchors.landmarks[own]) @ anchors.shifts[own]
 
     pool.each(move, group_chunks(batches, 2048))

@@ -1,6 +1,14 @@
 """How far a batch may be corrected, given how much of the other cells' variety it holds."""
 
+import numpy as np
+from numpy.typing import NDArray
+
 _ENOUGH = 0.5
+
+
+def total_variance(points: NDArray, weights: NDArray) -> float:
+    """Return the weighted variance, summed over the axes."""
+    return float(np.average(np.square(points - np.average(points, 0, weights)).sum(axis=1), weights=weights))
 
 
 def licence(own_spread: float, other_spread: float) -> float:

@@ -10,7 +10,7 @@ from .._numerics.threads import Pool
 from .genes import Moments
 from .problem import Problem
 
-_LEAST_SIGNAL = 0.05
+LEAST_SIGNAL = 0.05
 _BEND = 2.0
 
 
@@ -22,13 +22,23 @@ class Coordinates:
     centres: NDArray[np.float32]
     radii: NDArray[np.float32]
 
+    def of(self, projections: NDArray[np.float32], batch: int) -> NDArray[np.float32]:
+        """Return coordinates, in which the median cell has length 1.
 
-def orthonormal_basis(W: NDArray[np.float32]) -> NDArray[np.float32]:
-    """Return a basis of the span of W, with a zero column for each factor that adds no direction."""
-    vectors, values, _ = np.linalg.svd(W.astype(float), full_matrices=False)
-    basis = np.zeros_like(W)
-    basis[:, : len(values)] = vectors * (values > 1e-5 * values[0]) * W.any(axis=1, keepdims=True)
-    return basis
+        Far cells are drawn in, to at most 2.2. Scaling every row to unit length would lose the order of mixtures and
+        trajectories that run through the centre.
+        """
+        z = (projections - self.centres[batch]) @ (self.axes / self.radii[batch])
+        return z * np.sqrt((1 + _BEND**2) / (np.einsum("ij,ij->i", z, z) + _BEND**2))[:, None]
+
+    def undo(self, points: NDArray[np.float32], batch: int) -> NDArray[np.float32]:
+        """Return the projections that have these coordinates."""
+        z = points * _BEND / np.sqrt((1 + _BEND**2 - np.einsum("ij,ij->i", points, points)).clip(0.05))[:, None]
+        return z @ np.linalg.inv(self.axes) * self.radii[batch] + self.centres[batch]
+
+    def for_batches(self, batches: list) -> "Coordinates":
+        """Return those of these batches, in this order."""
+        return Coordinates(self.axes, self.centres[batches], self.radii[batches])
 
 
 def fit_coordinates(
@@ -36,13 +46,13 @@ def fit_coordinates(
     batches: NDArray[np.int32],
     assays: NDArray[np.integer],
     basis: NDArray[np.float32],
-    gene_variance: NDArray[np.float64],
+    gene_variance: NDArray[np.float64] | None,
     pool: Pool,
 ) -> Coordinates:
     """Find the axes of variation within batches, and damp those that noise alone would give.
 
     An axis that only tells batches apart has no such variation, so it is damped too. `gene_variance` is from
-    `within_batch_variance`.
+    `within_batch_variance`, or None if `basis` has been damped already.
     """
     chunks = group_chunks(batches)
     n_cells, k = np.bincount(batches), projections.shape[1]
@@ -60,7 +70,10 @@ def fit_coordinates(
     # An eigenvector's sign is arbitrary, and rounding must not flip it.
     on_genes = basis @ axes
     axes = axes * np.where(np.sum(on_genes**3, axis=0) < 0, -1, 1)
-    axes = (axes * np.sqrt(_signal_share(variances, on_genes**2, gene_variance, len(batches)))).astype(np.float32)
+    if gene_variance is not None:
+        noise = residual_noise(variances, on_genes**2, gene_variance, len(batches))
+        axes = axes * np.sqrt(signal_share(variances, noise @ on_genes**2))
+    axes = axes.astype(np.float32)
 
     centres, radii = np.empty_like(sums, np.float32), np.empty(len(n_cells), np.float32)
     for assay in np.unique(assays):
@@ -72,33 +85,31 @@ def fit_coordinates(
     return Coordinates(axes, centres, radii)
 
 
-def within_batch_variance(moments: Moments, problem: Problem, basis: NDArray) -> NDArray[np.float64]:
-    """Return about what each gene varies within batches, once the rows of E have unit length."""
-    weights = (problem.gain * basis.any(axis=1)).astype(float) ** 2
+def within_batch_variance(moments: Moments, problem: Problem, among: NDArray[np.bool_]) -> NDArray[np.float64]:
+    """Return about what each gene varies within batches, once rows have unit length. `among` marks what takes part."""
+    weights = (problem.gain * among).astype(float) ** 2
     spread = (moments.squares - moments.sums**2 / moments.n_cells[:, None]) * weights
     return spread.sum(axis=0) / max((moments.squares * weights).sum(), 1e-300)
 
 
-def _signal_share(variances: NDArray, gene_weights: NDArray, gene_variance: NDArray, n_cells: int) -> NDArray:
-    """Return the share of each axis's variance beyond the most that a fit to pure noise finds (Marchenko-Pastur)."""
+def residual_noise(variances: NDArray, gene_weights: NDArray, gene_variance: NDArray, n_cells: int) -> NDArray:
+    """Return each gene's variance off the axes, raised to the most that a fit to noise finds (Marchenko-Pastur)."""
     residual = np.maximum(gene_variance - gene_weights @ variances, 0) / (1.001 - gene_weights.sum(axis=1))
     effective_genes = residual.sum() ** 2 / max((residual**2).sum(), 1e-300)
-    edge = (gene_weights.T @ residual) * (1 + np.sqrt(effective_genes / n_cells)) ** 2
-    return np.maximum(1 - edge / np.maximum(variances, 1e-300), _LEAST_SIGNAL)
+    return residual * (1 + np.sqrt(effective_genes / n_cells)) ** 2
+
+
+def signal_share(variances: NDArray, noise: NDArray) -> NDArray:
+    """Return the share of each axis's variance that lies beyond its noise."""
+    return np.maximum(1 - noise / np.maximum(variances, 1e-300), LEAST_SIGNAL)
 
 
 def apply_coordinates(
     projections: NDArray[np.float32], batches: NDArray[np.int32], coordinates: Coordinates, pool: Pool
 ) -> None:
-    """Replace projections by coordinates, in which the median cell has length 1.
-
-    Far cells are drawn in, to at most 2.2. Scaling every row to unit length would lose the order of mixtures and
-    trajectories that run through the centre.
-    """
+    """Replace projections by coordinates."""
 
     def convert(chunk: tuple[int, NDArray]) -> None:
-        batch, rows = chunk
-        z = (projections[rows] - coordinates.centres[batch]) @ (coordinates.axes / coordinates.radii[batch])
-        projections[rows] = z * np.sqrt((1 + _BEND**2) / (np.einsum("ij,ij->i", z, z) + _BEND**2))[:, None]
+        projections[chunk[1]] = coordinates.of(projections[chunk[1]], chunk[0])
 
     pool.each(convert, group_chunks(batches))

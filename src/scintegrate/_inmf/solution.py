@@ -6,9 +6,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .problem import Block, Cells, Factors, Job, Problem
-from .products import Table, padded
+from .products import Table
+from .projector import Projector
 from .solver import TIGHTEST, Fit
-from .steps import project, solve_block, squared_norms
+from .steps import solve_block
 
 
 @dataclass(frozen=True)
@@ -54,7 +55,7 @@ def standard_gauge(problem: Problem, fit: Fit) -> Gauge:
 class _Collect(Job):
     factors: Factors
     gauge: Gauge
-    basis: NDArray[np.float32] | None
+    projector: Projector | None
     solved: bool
 
     def __call__(self, block: Block) -> tuple[NDArray, NDArray, NDArray | None]:
@@ -62,32 +63,20 @@ class _Collect(Job):
         if block.usage is None or not self.solved:  # a worker that was lost took its H along
             solve_block(block, parts, problem, self.factors, TIGHTEST, cold=True)
         usage, block.usage = self.gauge.of_usage(block.usage), None  # type: ignore[arg-type]
-        if self.basis is None:
-            return block.cells, usage, None
-        placing = self.basis.any(axis=1)
-        seen = problem.measured[block.batch] & placing
-        gain, basis = problem.gain[block.batch] * seen, self.basis * seen[:, None]
-        coverage = max(seen.sum(), 1) / max(placing.sum(), 1)
-        if coverage < 1:  # least squares on the genes that were measured
-            basis = basis @ np.linalg.inv(0.95 * basis.T @ basis + 0.05 * coverage * np.eye(basis.shape[1]))
-        lengths = np.sqrt(
-            np.concatenate([squared_norms(rows[0], rows[1], rows[2], gain) for _, rows in parts]) / coverage
-        )
-        projected = project(parts, padded(basis), gain, block.n_cells)[:, : basis.shape[1]]
-        return block.cells, usage, projected / np.where(lengths > 0, lengths, np.inf).astype(np.float32)[:, None]
+        return block.cells, usage, self.projector and self.projector.rows(problem, block, parts).projected
 
 
 def collect_cells(
-    cells: Cells, problem: Problem, factors: Factors, gauge: Gauge, basis: NDArray | None, *, solved: bool
+    cells: Cells, problem: Problem, factors: Factors, gauge: Gauge, projector: Projector | None, *, solved: bool
 ) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
-    """Return H in the input's order, and the cells' unit-length rows of E on an orthonormal basis, if one is given.
+    """Return H in the input's order, and the cells' projections if a projector is given.
 
     With `solved`, the blocks already hold the H of these factors.
     """
     n_cells = int(problem.n_cells[: problem.n_live].sum())
     H = np.empty((n_cells, problem.n_comps), np.float32)
-    projections = np.empty((n_cells, 0 if basis is None else basis.shape[1]), np.float32)
-    for rows, usage, projected in cells.map(_Collect(problem, factors, gauge, basis, solved)):
+    projections = np.empty((n_cells, 0 if projector is None else problem.n_comps), np.float32)
+    for rows, usage, projected in cells.map(_Collect(problem, factors, gauge, projector, solved)):
         H[rows] = usage
         if projected is not None:
             projections[rows] = projected

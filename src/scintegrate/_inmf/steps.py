@@ -44,6 +44,15 @@ def project(parts: Sequence, table: Table, gain: NDArray[np.float32], n_cells: i
     return out
 
 
+def back_project(parts: Sequence, by_cell: Table, gain: NDArray[np.float32]) -> Table:
+    """Return `E.T @ by_cell` for a loaded block."""
+    out = aligned_zeros(len(gain), by_cell.shape[1])
+    for place, rows in parts:
+        scatter(rows, by_cell[place], out)
+    out *= gain[:, None]
+    return out
+
+
 def solve_block(
     block: Block, parts: Sequence, problem: Problem, factors: Factors, tol: float, *, cold: bool
 ) -> tuple[Table, Table, Table]:
@@ -67,10 +76,7 @@ class _BlockPass(Job):
     def __call__(self, block: Block) -> tuple[Table, Table, float]:
         parts = block.load()
         usage, loadings, gram = solve_block(block, parts, self.problem, self.factors, self.tol, cold=self.cold)
-        A, B = usage.T @ usage, aligned_zeros(*loadings.shape)
-        for place, rows in parts:
-            scatter(rows, usage[place], B)
-        B *= self.problem.gain[block.batch][:, None]
+        A, B = usage.T @ usage, back_project(parts, usage, self.problem.gain[block.batch])
         return A, B, explained(loadings, gram, A, B)
 
 

@@ -19,6 +19,7 @@ from .._annotated.counts import Counts, Data, Measured, gene_mask, read_counts
 from .._annotated.values import Kinds, Values, settle_values
 from .._blocks.memory import estimate_demand, share_memory
 from .._blocks.reader import Reader, Resources, open_reader
+from .._inmf.assays import bridging_genes, merge_alike
 from .._inmf.flavors import FLAVORS, LIGER2
 from .._inmf.genes import GeneRule, Moments
 from .._inmf.problem import Cells, Problem
@@ -168,6 +169,9 @@ def decode(
             check_n_comps(n_comps, len(columns))
         cells, moments = reader.cells(kinds.transform(flavor.target_sum, log=flavor.log), columns)
         measured = counts.measured[:, columns]
+        if len(counts.members) > 1 and reading.assay_key is None and reading.measured is None:
+            assays = merge_alike(assays, moments, measured, kinds.names)
+            logger.info("Taking the %d data sets for %d assays.", len(counts.members), assays.max() + 1)
         scale = root_mean_square(moments) if reading.flavor == LIGER2 else pooled_deviation(moments, measured, assays)
         scale[ready_to_factorise(kinds, reading.flavor)] = 1
         yield Decoded(
@@ -183,12 +187,6 @@ def decode(
             scale.astype(np.float32),
             reader,
         )
-
-
-def bridging_genes(measured: NDArray[np.bool_], assays: NDArray[np.int64]) -> NDArray[np.bool_]:
-    """Return the genes that two assays measured, or all if there is one. No other can relate cells across assays."""
-    by_assay = [measured[assays == assay].any(axis=0) for assay in np.unique(assays)]
-    return np.sum(by_assay, axis=0) >= min(2, len(by_assay))
 
 
 def ready_to_factorise(kinds: Kinds, flavor: str) -> NDArray[np.bool_]:

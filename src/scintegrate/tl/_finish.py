@@ -10,15 +10,18 @@ from numpy.typing import NDArray
 from .._annotated.checks import check_count, check_non_negative
 from .._annotated.model import Alignment, AnchoredAlignment, Model
 from .._inmf.anchors import apply_anchors, find_anchors
+from .._inmf.assays import bridging_genes
+from .._inmf.bridge import bridge_assays
 from .._inmf.centroid import align_centroids
-from .._inmf.coordinates import apply_coordinates, fit_coordinates, orthonormal_basis, within_batch_variance
+from .._inmf.coordinates import apply_coordinates, fit_coordinates, within_batch_variance
 from .._inmf.flavors import LIGER2
 from .._inmf.problem import Factors, Problem
+from .._inmf.projector import Projector, orthonormal_basis
 from .._inmf.solution import Gauge, collect_cells
 from .._inmf.solver import Fit, iterate
 from .._numerics.progress import progress_bar
 from .._warnings import ConvergenceWarning, warn
-from ._decode import Decoded, bridging_genes
+from ._decode import Decoded
 
 logger = logging.getLogger("scintegrate")
 MAX_ITER, TOL, RIDGE = 100, 5e-4, 1.0
@@ -61,31 +64,39 @@ def fit_to_the_end(decoded: Decoded, problem: Problem, start: Factors, max_iter:
     return fit
 
 
+def _projector(decoded: Decoded, problem: Problem, W: NDArray, V: NDArray) -> Projector:
+    assays = decoded.assays
+    if not assays.any():
+        return Projector(orthonormal_basis(W)[None], assays)
+    bridging = bridging_genes(decoded.measured, assays)
+    return Projector(bridge_assays(decoded.cells, problem, decoded.moments, W, V, assays, bridging), assays)
+
+
 def finish(
     decoded: Decoded, problem: Problem, fit: Fit, gauge: Gauge, rng: np.random.Generator
 ) -> tuple[Model, NDArray[np.float32], NDArray[np.float32]]:
     """Return the model, H and the aligned embedding."""
     batches, pool = decoded.counts.batches, decoded.reader.pool
-    W = gauge.of_loadings(fit.factors.W)
-    placing = bridging_genes(decoded.measured, decoded.assays)[:, None]
-    basis = None if decoded.flavor == LIGER2 else orthonormal_basis(W * placing)
-    H, embedding = collect_cells(decoded.cells, problem, fit.factors, gauge, basis, solved=True)
+    W, V = gauge.of_loadings(fit.factors.W), gauge.of_loadings(fit.factors.V)
+    projector = None if decoded.flavor == LIGER2 else _projector(decoded, problem, W, V)
+    H, embedding = collect_cells(decoded.cells, problem, fit.factors, gauge, projector, solved=True)
     decoded.reader.release()
     alignment: Alignment
-    if basis is None:
+    if projector is None:
         embedding, alignment = align_centroids(H, batches.codes, len(batches), RIDGE, pool)
     else:
-        noise = within_batch_variance(decoded.moments, problem, basis)
+        basis, *others = projector.bases
+        noise = None if others else within_batch_variance(decoded.moments, problem, basis.any(axis=1))
         coordinates = fit_coordinates(embedding, batches.codes, decoded.assays, basis, noise, pool)
         apply_coordinates(embedding, batches.codes, coordinates, pool)
-        alignment = AnchoredAlignment(basis, coordinates, find_anchors(embedding, batches.codes, rng, pool))
+        alignment = AnchoredAlignment(projector.bases, coordinates, find_anchors(embedding, batches.codes, rng, pool))
         apply_anchors(embedding, batches.codes, alignment.anchors, pool)
     model = Model(
         flavor=decoded.flavor,
         genes=decoded.counts.genes[decoded.columns],
         batches=batches.names,
         W=W,
-        V=gauge.of_loadings(fit.factors.V),
+        V=V,
         A=gauge.of_gram(fit.sums.A),
         B=gauge.of_usage(fit.sums.B),
         scale=decoded.scale,

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -16,14 +17,16 @@ from .._annotated.counts import Counts
 from .._annotated.inmf import find_genes
 from .._annotated.model import Alignment, AnchoredAlignment, Model
 from .._annotated.values import Values, settle_values
-from .._inmf.anchors import apply_anchors, find_anchors
+from .._inmf.anchors import apply_anchors, as_reference, find_anchors
 from .._inmf.centroid import CentroidAlignment, align_centroids
-from .._inmf.coordinates import Coordinates, apply_coordinates
-from .._inmf.flavors import FLAVORS
+from .._inmf.coordinates import apply_coordinates
+from .._inmf.flavors import FLAVORS, LIGER2
 from .._inmf.problem import Factors, Problem
+from .._inmf.projector import Projector
 from .._inmf.quantile import align_quantiles
 from .._inmf.scaling import root_mean_square
 from .._inmf.solution import collect_cells, unchanged_gauge
+from .._inmf.tempering import temper
 from .._warnings import warn
 from ._align import warn_of_uncorrected
 from ._decode import Decoded, Machine, ready_to_factorise
@@ -106,9 +109,10 @@ def decode_for(
                 "them in the same way, and pass that as values=."
             )
         cells, moments = reader.cells(kinds.transform(flavor.target_sum, log=flavor.log), columns)
-        scales = {batch: _assay_scale(model, batch) for batch in np.unique(likest)}
-        scale = np.array([scales[batch] for batch in likest], np.float32)
-        if not flavor.log:  # a gene that the reference barely expressed would otherwise swamp the rest
+        scale = model.scale[likest]
+        if model.flavor == LIGER2:  # a gene that the reference barely expressed would otherwise swamp the rest
+            scales = {batch: _assay_scale(model, batch) for batch in np.unique(likest)}
+            scale = np.array([scales[batch] for batch in likest], np.float32)
             scale = np.maximum(scale, (scale > 0) * root_mean_square(moments).astype(np.float32) / _LARGEST_GENE)
         scale[ready_to_factorise(kinds, model.flavor)] = 1
         yield Decoded(
@@ -134,20 +138,25 @@ def place(
     Cells that were `fitted` to the model also align with each other. Projected ones each align with the model alone.
     """
     codes, pool, known = decoded.counts.batches.codes, decoded.reader.pool, model.alignment
-    basis = known.basis if isinstance(known, AnchoredAlignment) else None
-    H, embedding = collect_cells(decoded.cells, problem, factors, unchanged_gauge(model.n_comps), basis, solved=fitted)
+    collect = partial(collect_cells, decoded.cells, problem, factors, unchanged_gauge(model.n_comps), solved=fitted)
     if isinstance(known, CentroidAlignment):
+        H, _ = collect(None)
         embedding, new = align_centroids(H, codes, problem.n_live, known.ridge, pool, known)
         return H, embedding, replace(known, shifts=np.concatenate([known.shifts, new.shifts]))
     if not isinstance(known, AnchoredAlignment):
+        H, _ = collect(None)
         embedding, uncorrected = align_quantiles(H, codes, known, pool, reference=None)
         warn_of_uncorrected(uncorrected, len(H))
         return H, embedding, known
 
-    old, likest = known.coordinates, [np.argmax(model.assays == assay) for assay in decoded.assays]
-    apply_coordinates(embedding, codes, Coordinates(old.axes, old.centres[likest], old.radii[likest]), pool)
-    anchors = find_anchors(embedding, codes, rng, pool, known.anchors, together=fitted)
+    likest = [np.argmax(model.assays == assay) for assay in decoded.assays]
+    projector, coordinates = Projector(known.bases, decoded.assays), known.coordinates.for_batches(likest)
+    reference = as_reference(known.anchors, rng)
+    if len(known.bases) == 1:
+        projector = temper(decoded.cells, problem, projector, coordinates, reference, fully=fitted)
+    H, embedding = collect(projector)
+    apply_coordinates(embedding, codes, coordinates, pool)
+    anchors = find_anchors(embedding, codes, rng, pool, reference, together=fitted)
     apply_anchors(embedding, codes, anchors, pool)
-    every = [*range(len(model.batches)), *likest]
-    coordinates = Coordinates(old.axes, old.centres[every], old.radii[every])
-    return H, embedding, AnchoredAlignment(known.basis, coordinates, known.anchors.followed_by(anchors))
+    coordinates = known.coordinates.for_batches([*range(len(model.batches)), *likest])
+    return H, embedding, AnchoredAlignment(known.bases, coordinates, known.anchors.followed_by(anchors))

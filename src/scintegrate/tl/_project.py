@@ -85,10 +85,10 @@ def project(
         factors = Factors.of_shared(model.W, len(counts.batches))
         H, embedding, _ = place(model, decoded, problem, factors, generator, fitted=False)
         novelty = None
-        if isinstance(known := model.alignment, AnchoredAlignment):
-            centre = known.coordinates.centres[np.argmax(model.assays == decoded.assays[0])]
+        if isinstance(known := model.alignment, AnchoredAlignment) and len(known.bases) == 1:
+            centre = known.coordinates.centres[0]
             novelty = find_novelty(
-                decoded.cells, problem, embedding, known.basis, centre, generator, decoded.reader.pool
+                decoded.cells, problem, embedding, known.bases[0], centre, generator, decoded.reader.pool
             )
     params = {"layer": layer, "coverage": coverage, "rng": stored_seed(rng)}
     store_result(query, counts, columns, model, H, embedding, key=key_added, batch_key=batch_key, params=params)

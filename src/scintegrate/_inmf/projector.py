@@ -1,0 +1,59 @@
+"""Unit-length rows of E on a few axes, which is how the anchored flavor sees a cell."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .problem import Block, Problem
+from .products import padded
+from .steps import back_project, project, squared_norms
+
+
+def orthonormal_basis(table: NDArray) -> NDArray[np.float32]:
+    """Return a basis of the columns' span, with a zero column for each that adds no direction."""
+    vectors, values, _ = np.linalg.svd(table.astype(float), full_matrices=False)
+    basis = np.zeros(table.shape, np.float32)
+    basis[:, : len(values)] = vectors * (values > 1e-5 * values[0]) * table.any(axis=1, keepdims=True)
+    return basis
+
+
+@dataclass(frozen=True)
+class Projector:
+    """Each assay's axes (assays x genes x axes), each batch's assay, and what tempers a batch's genes, if anything."""
+
+    bases: NDArray[np.float32]
+    assays: NDArray[np.int64]
+    tempering: NDArray[np.float32] | None = None
+
+    def rows(self, problem: Problem, block: Block, parts: Sequence) -> "UnitRows":
+        """Return a loaded block's rows, on the genes that its batch measured and its basis uses."""
+        basis = self.bases[self.assays[block.batch]]
+        placing = basis.any(axis=1)
+        seen = problem.measured[block.batch] & placing
+        gain = problem.gain[block.batch] * seen
+        if self.tempering is not None:
+            gain *= self.tempering[block.batch]
+        table, coverage = basis * seen[:, None], max(seen.sum(), 1) / max(placing.sum(), 1)
+        if coverage < 1:  # least squares on the genes that were measured
+            whole = basis.T @ basis
+            table = table @ np.linalg.pinv(0.95 * table.T @ table + 0.05 * coverage * whole, 1e-6) @ whole
+        lengths = np.sqrt(np.concatenate([squared_norms(*rows, gain) for _, rows in parts]) / coverage)
+        weights = (1 / np.where(lengths > 0, lengths, np.inf)).astype(np.float32)[:, None]
+        projected = project(parts, padded(table), gain, block.n_cells)[:, : basis.shape[1]] * weights
+        return UnitRows(projected, parts, gain, weights)
+
+
+@dataclass(frozen=True)
+class UnitRows:
+    """A block's rows of E at unit length, and their projections."""
+
+    projected: NDArray[np.float32]
+    parts: Sequence
+    gain: NDArray[np.float32]
+    weights: NDArray[np.float32]
+
+    def gene_sums(self, by_cell: NDArray) -> NDArray[np.float32]:
+        """Return the transposed rows times `by_cell`."""
+        return back_project(self.parts, padded(by_cell * self.weights), self.gain)[:, : by_cell.shape[1]]
