@@ -8,7 +8,6 @@ import warnings
 from pathlib import Path
 from unittest.mock import patch
 
-import numba
 import numpy as np
 import pandas as pd
 from common import embed, neighbours, own_f1, run_sections, scorer, show, votes
@@ -50,9 +49,7 @@ def parts(options):
         loaded.append((adata, tool.pca(adata, 0), adata.obs["batch"].to_numpy(dtype=str), labels))
     private = si.datasets.simulate_batches(1800, composition=[[1, 1, 1, 0], [1, 1, 0, 1]], batch_effect=0.3)
     for name, change in without.items():
-        # The kernel has its constants compiled in, so that change needs a new compilation.
-        kernel = numba.njit(anchors._pull.py_func) if "sharing" in name else anchors._pull
-        with patch.object(*change), patch.object(anchors, "_pull", kernel):
+        with patch.object(*change):
             scores = pd.DataFrame([tool.score(embed(adata), *rest) for adata, *rest in loaded]).mean()
             kept = own_f1(embed(private), private.obs["cell_type"], "type2")
         show(f"without {name}", bio=scores["bio"], total=scores["total"], private_type_f1=kept)

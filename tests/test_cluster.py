@@ -62,6 +62,19 @@ def test_a_cluster_gives_the_same_answer(client, counts, path, opener):
     assert blocks_held(client) == [0, 0]
 
 
+def test_a_matrix_that_was_persisted_on_the_cluster(client, counts, path):
+    adata = ad.experimental.read_lazy(path)
+    adata.X = client.persist(adata.X.rechunk((200, -1)))
+    np.testing.assert_array_equal(embedding(adata, **OPTIONS), embedding(counts, **OPTIONS))
+    with pytest.raises(ValueError, match=r"without \.persist"):
+        fitted(adata, client=client)
+
+
+def test_several_assays_on_a_cluster(client, counts):
+    expected = embedding(counts.copy(), assay_key="batch", **OPTIONS)
+    np.testing.assert_array_equal(embedding(counts, assay_key="batch", client=client, **OPTIONS), expected)
+
+
 def test_projection_on_a_cluster(client, counts, path):
     query = si.io.open(path)
     si.tl.project(query, fitted(counts.copy()), client=client)

@@ -1,3 +1,7 @@
+import os
+import subprocess
+import sys
+
 import anndata as ad
 import mudata as md
 import numpy as np
@@ -90,6 +94,28 @@ def test_a_failed_write_leaves_the_old_file(processed, tmp_path, suffix):
         si.io.write(adata, path)
     assert_nothing_lost(read(path), processed)
     assert list(tmp_path.iterdir()) == [path]
+
+
+STOPPED_WRITE = """
+import os, resource, signal, sys, h5py, scintegrate as si
+adata = si.io.open(sys.argv[1])
+if sys.argv[2] == "killed":
+    h5py.Group.create_dataset = lambda *_, **__: os.kill(os.getpid(), signal.SIGKILL)
+else:
+    resource.setrlimit(resource.RLIMIT_FSIZE, (50_000, 50_000))
+si.io.write(adata, sys.argv[1])
+"""
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs signals and resource limits")
+@pytest.mark.parametrize("fault", ["killed", "disk full"])
+def test_a_write_that_is_stopped_leaves_the_input_whole(counts, tmp_path, fault):
+    counts.write_h5ad(path := tmp_path / "a.h5ad")
+    before = path.read_bytes()
+    done = subprocess.run([sys.executable, "-c", STOPPED_WRITE, path, fault], capture_output=True, text=True)
+    assert done.returncode == -9 if fault == "killed" else "File too large" in done.stderr
+    assert path.read_bytes() == before
+    assert [each.name for each in tmp_path.glob("[!.]*")] == ["a.h5ad"]
 
 
 def test_a_folder_that_is_no_store_is_not_replaced(counts, tmp_path):

@@ -6,7 +6,7 @@ from scipy.special import softmax
 
 from scintegrate._blocks.rows import checked_rows, sparse_from_dense
 from scintegrate._blocks.transform import Transform, add_moments, column_map
-from scintegrate._inmf import anchors
+from scintegrate._inmf.anchor_weights import weigh_anchors
 from scintegrate._inmf.centroid import align_centroids
 from scintegrate._inmf.nnls import solve_rows
 from scintegrate._inmf.products import gather, padded, scatter
@@ -33,11 +33,21 @@ def rows_of(matrix):
 @pytest.mark.parametrize("k", [1, 20, 30, 40, 41, 50, 64, 70, 80, 100])
 def test_sparse_products_equal_dense_ones(matrix, rng, k):
     by_gene, by_cell = padded(rng.random((200, k))), padded(rng.random((150, k)))
-    gathered, scattered = np.full_like(by_cell, np.nan), np.ones_like(by_gene)
+    gathered, scattered = np.zeros_like(by_cell), np.ones_like(by_gene)
     gather(rows_of(matrix), by_gene, gathered)
     scatter(rows_of(matrix), by_cell, scattered)
     np.testing.assert_allclose(gathered, matrix @ by_gene, rtol=1e-5)
     np.testing.assert_allclose(scattered, 1 + matrix.T @ by_cell, rtol=1e-5)
+
+
+@pytest.mark.parametrize("ordered", [True, False])
+def test_products_over_many_tiles_of_genes(rng, ordered):
+    genes = np.array([rng.permutation(30_000)[:200] for _ in range(20)], np.int32)
+    values, genes = rng.random(genes.size, np.float32), (np.sort(genes) if ordered else genes).ravel()
+    matrix = sp.csr_matrix((values, genes, np.arange(21) * 200), (20, 30_000))
+    by_gene, gathered = padded(rng.random((30_000, 5))), padded(np.zeros((20, 5)))
+    gather(checked_rows(matrix.indptr, genes, values, 30_000, 0), by_gene, gathered)
+    np.testing.assert_allclose(gathered, matrix @ by_gene, rtol=1e-5)
 
 
 @pytest.mark.parametrize(("n", "k"), [(1, 1), (63, 7), (130, 30)])
@@ -94,21 +104,14 @@ def test_centroid_alignment_equals_the_ridge_regressions(rng):
 
 
 @pytest.mark.parametrize("rigid", [True, False])
-def test_anchor_pulls_equal_their_formula(rng, rigid):
-    own, other = (rng.normal(0, 0.4, (n, 3)).astype(np.float32) for n in (30, 40))
-    own_trust, other_trust = rng.random(30), rng.random(40)
-    weights, pulls = np.zeros(30), np.zeros((30, 3))
-    best = anchors._pull((own, own**2, own_trust), (other, other**2, other_trust), rigid, weights, pulls)
-
-    offsets = other - own[:, None]
-    distance = (offsets**2).sum(axis=2)
-    cores = ((other**2 - own[:, None] ** 2) ** 2).sum(axis=2)
-    ratio = 2 * cores / (cores.mean(axis=1, keepdims=True) + cores.mean(axis=0))
-    mutual = softmax(-distance / anchors._MATCH_WIDTH, axis=1) * np.exp(
-        (distance.min(axis=0) - distance) / anchors._MATCH_WIDTH
-    )
-    gate = np.exp((ratio.min() - ratio) / anchors._RIGID_SOFTNESS) if rigid else ratio < anchors._SHARED_RATIO
-    expected = mutual * gate * np.outer(own_trust, other_trust)
-    assert best == pytest.approx(ratio.min(), abs=1e-4)
-    np.testing.assert_allclose(weights, expected.sum(axis=1), atol=3e-3)
-    np.testing.assert_allclose(pulls, np.einsum("ij,ijk->ik", expected, offsets), atol=3e-3)
+def test_anchor_weights_equal_their_formula(rng, rigid):
+    own, others = (rng.normal(0, 0.4, (n, 3)).astype(np.float32) for n in (30, 70))
+    distances, cores = (((others[:, None] ** power - own**power) ** 2).sum(axis=2) for power in (1, 2))
+    mutual, ratios = [], []
+    for distance, core in zip(np.split(distances, [40]), np.split(cores, [40]), strict=True):
+        mutual.append(softmax(-distance / 0.08, axis=0) * np.exp((distance.min(axis=1)[:, None] - distance) / 0.08))
+        ratios.append(2 * core / (core.mean(axis=1, keepdims=True) + core.mean(axis=0)))
+    ratio = np.vstack(ratios)
+    expected = np.vstack(mutual) * (np.exp((ratio.min() - ratio) / 0.15) if rigid else ratio < 0.6)
+    weigh_anchors(distances, cores, np.array([0, 40, 70]), 0.6, rigid)
+    np.testing.assert_allclose(distances, expected, atol=5e-3)

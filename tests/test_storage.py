@@ -167,6 +167,14 @@ def test_a_file_damaged_in_mid_run_is_noticed(counts, tmp_path, monkeypatch, cas
         fitted(adata, n_jobs=1)
 
 
+def test_a_memory_limit_reckons_with_how_dense_the_cells_are():
+    names = {"batch": np.arange(4000) // 2000}
+    sparse, full = (sp.random(4000, 2000, density, "csr", np.float32, rng=0).ceil() for density in (0.02, 0.5))
+    assert embedding(ad.AnnData(sparse, names), memory_limit="80MiB").shape == (4000, 5)
+    with pytest.raises(MemoryError, match="memory_limit allows"):
+        fitted(ad.AnnData(full, names), memory_limit="80MiB")
+
+
 def test_calls_from_threads(counts):
     with ThreadPoolExecutor(3) as executor:
         results = list(executor.map(embedding, [counts.copy() for _ in range(3)]))
@@ -175,7 +183,9 @@ def test_calls_from_threads(counts):
 
 @pytest.mark.skipif(not psutil.LINUX, reason="forking is safe only on Linux")
 @pytest.mark.filterwarnings("ignore:.*fork")
-def test_calls_from_a_forked_process(counts):
+@pytest.mark.parametrize("method", ["fork", "spawn"])
+def test_calls_from_another_process(counts, monkeypatch, method):
+    monkeypatch.undo()  # a spawned process would not have the small spans
     expected = embedding(counts)
-    with multiprocessing.get_context("fork").Pool(1) as pool:
+    with multiprocessing.get_context(method).Pool(1) as pool:
         np.testing.assert_array_equal(pool.apply_async(embedding, [counts]).get(120), expected)

@@ -16,7 +16,7 @@ from .rows import Rows
 from .spans import Piece
 
 Result = TypeVar("Result")
-_BLOCK_CELLS = 3072
+_BLOCK_CELLS, _GENES_FOR_A_CELL = 3072, 8
 
 
 @dataclass
@@ -45,7 +45,7 @@ def group_pieces(pieces: Iterable[Piece]) -> list[Block]:
     groups: dict[tuple[int, int], list[Block]] = defaultdict(list)
     for piece in pieces:
         blocks = groups[piece.section, piece.batch]
-        if not blocks or blocks[-1].n_cells >= _BLOCK_CELLS:
+        if not blocks or blocks[-1].n_cells >= max(_BLOCK_CELLS, piece.n_genes // _GENES_FOR_A_CELL):
             blocks.append(Block(piece.section, piece.batch))
         blocks[-1].pieces.append(piece)
         blocks[-1].n_cells += len(piece.cells)

@@ -13,11 +13,12 @@ from typing import Any
 
 import h5py
 import numpy as np
-from distributed import KilledWorker
+from distributed import KilledWorker, futures_of
 
 from .._inmf.problem import Cells, Job
 from .files import FileMatrix, local_folder, stored_element
 from .reader import Reader
+from .sources import is_dask
 from .spans import SpanMoments
 from .stack import StackedMatrix
 from .worker import NotSetUpError, Session, Setup, forget, serve
@@ -30,6 +31,12 @@ def _portable(matrix: Any) -> Any:
     """Replace open files by their addresses."""
     if isinstance(matrix, StackedMatrix):
         return StackedMatrix([replace(part, matrix=_portable(part.matrix)) for part in matrix.parts], matrix.shape[1])
+    if is_dask(matrix) and futures_of(matrix):
+        # A worker that waited for a lost chunk would hold the slot that is needed to compute it again.
+        raise ValueError(
+            "The matrix was persisted, but with client= the workers read and keep the cells themselves. Pass it "
+            "without .persist(), or leave client= out."
+        )
     if (element := stored_element(matrix)) is None:
         return matrix
     if isinstance(element, h5py.HLObject):

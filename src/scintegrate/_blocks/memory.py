@@ -3,18 +3,24 @@
 import re
 from dataclasses import dataclass
 from numbers import Real
+from typing import Any
 
 import numpy as np
 import psutil
+import scipy.sparse as sp
 from numpy.typing import NDArray
 
 from .._inmf.products import padded_width
 from .._numerics.threads import thread_count
 from .reader import Resources
+from .sources import dask_rows, is_dask
 from .spans import plan_spans
+from .stack import StackedMatrix
 
 _MIB = 1 << 20
 _BACKED_CACHE = 64 * _MIB
+_PROBED_CELLS = 64
+_SELECTED_EXCESS = 3  # how many times as often a selected gene may be detected as the average one
 _UNITS = {
     f"{prefix}{tail}": base**power
     for power, prefix in enumerate("KMGT", 1)
@@ -30,11 +36,11 @@ class Demand:
     per_thread: int
 
 
-def estimate_demand(batches: NDArray[np.int32], n_columns: int, n_genes: int, n_comps: int, sample_size: int) -> Demand:
-    """Bound the memory of a fit from the shape of its input, reckoning on up to 400 selected genes in a cell."""
-    n_cells, n_batches, width = len(batches), int(batches.max()) + 1, padded_width(n_comps)
-    spans = plan_spans(batches)
-    cell_bytes = 6 * min(n_genes, 400)
+def estimate_demand(matrix: Any, batches: NDArray[np.int32], n_genes: int, n_comps: int, sample_size: int) -> Demand:
+    """Bound the memory of a fit from the shape and density of its input."""
+    (n_cells, n_columns), n_batches, width = matrix.shape, int(batches.max()) + 1, padded_width(n_comps)
+    spans, density = plan_spans(batches), _values_of_a_cell(matrix)
+    cell_bytes = int(8 * min(n_genes, density, _SELECTED_EXCESS * density * n_genes / n_columns))
     per_cell = 3 * 4 * width + 32  # the blocks' H, the result's H and embedding, and row numbers
     per_batch = max(5 * 4 * n_genes * width, 16 * n_columns)  # two V, B and their stored copies; or the genes' moments
     sample = min(sample_size, n_cells) * (2 * cell_bytes + 8 * width)
@@ -42,6 +48,16 @@ def estimate_demand(batches: NDArray[np.int32], n_columns: int, n_genes: int, n_
     longest = max(len(span.batches) for span in spans)
     span = max(2 * longest * cell_bytes, 2 * 16 * n_columns * mixed) + 32 * _MIB
     return Demand(n_cells * per_cell + n_batches * per_batch + sample, span + 8 * 4 * n_genes * width)
+
+
+def _values_of_a_cell(matrix: Any) -> float:
+    """Return about how many non-zero values a cell has, without reading more than a few."""
+    if isinstance(matrix, StackedMatrix):
+        return max(_values_of_a_cell(part.open()) for part in matrix.parts[:: -(-len(matrix.parts) // 8)])
+    if hasattr(matrix, "format"):
+        return (matrix.data if sp.issparse(matrix) else matrix.group["data"]).shape[0] / max(matrix.shape[0], 1)
+    head = dask_rows(matrix, 0) if is_dask(matrix) else matrix[:_PROBED_CELLS]
+    return (head.nnz if sp.issparse(head) else np.count_nonzero(head)) / max(head.shape[0], 1)
 
 
 def share_memory(demand: Demand, limit: int | str | None, n_jobs: int | None, *, lazy: bool) -> tuple[int, int]:

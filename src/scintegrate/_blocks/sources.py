@@ -1,7 +1,7 @@
 """Every kind of matrix as a source of checked rows, read a few megabytes at a time."""
 
 from collections.abc import Iterator
-from functools import singledispatch
+from functools import lru_cache, singledispatch
 from itertools import pairwise
 from typing import Any, Protocol
 
@@ -60,7 +60,7 @@ def open_source(matrix: Any, store: Store, pool: Pool) -> Source:
     if np.dtype(matrix.dtype).kind not in "biuf":
         raise TypeError(f"The matrix must hold real numbers, but its type is {matrix.dtype}.")
     if is_dask(matrix):
-        return _DaskSource(matrix)
+        return _DaskSource(matrix, pool)
     if is_by_column(matrix):
         return _ColumnSource(_Compressed(matrix), store, pool)
     return row_source(matrix)
@@ -161,18 +161,28 @@ class _ColumnSource:
 
 
 class _DaskSource:
-    def __init__(self, matrix: Any) -> None:
-        self._matrix = matrix
+    def __init__(self, matrix: Any, pool: Pool) -> None:
+        # A tall chunk is asked for by many spans in a row.
+        self._band = lru_cache(pool.size + 1)(lambda band: row_source(dask_rows(matrix, band)))
         self.shape = matrix.shape
         self._tops = np.cumsum([0, *matrix.chunks[0]])
 
     def read(self, start: int, stop: int) -> Iterator[Rows]:
         for band, first, end in overlaps(self._tops, start, stop):
-            tiles = self._matrix.blocks[band].to_delayed().ravel()
-            parts = [tile.compute(scheduler="synchronous") for tile in tiles]
-            if any(map(sp.issparse, parts)):
-                parts = [part.astype(np.float32, copy=False) for part in parts]
-                block = sp.hstack([sp.csr_matrix(part) for part in parts], format="csr")
-            else:
-                block = np.hstack(parts)
-            yield from row_source(block).read(first, end)
+            yield from self._band(band).read(first, end)
+
+
+def dask_rows(matrix: Any, band: int) -> Any:
+    """Compute one band of a dask array's chunks in this thread, so that no cluster's slot is waited for."""
+    import dask
+    from dask.task_spec import DataNode
+
+    tiles = matrix.blocks[band]
+    graph = dict(tiles.__dask_optimize__(tiles.__dask_graph__(), tiles.__dask_keys__()))
+    # The chunks of an array that was persisted on a cluster are futures, which only have to be fetched.
+    for key in {key for task in graph.values() for key in getattr(task, "dependencies", ())} - set(graph):
+        graph[key] = DataNode(key, matrix.dask[key].result())
+    (parts,) = dask.get(graph, tiles.__dask_keys__())
+    if not any(map(sp.issparse, parts)):
+        return np.hstack(parts)
+    return sp.hstack([sp.csr_matrix(part.astype(np.float32, copy=False)) for part in parts], format="csr")

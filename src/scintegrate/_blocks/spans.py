@@ -33,6 +33,7 @@ class Piece:
 
     section: int
     batch: int
+    n_genes: int
     cells: NDArray[np.int64]
     indptr: NDArray[np.int64]
     load: Loader
@@ -128,7 +129,8 @@ def cache_span(
         stored = slice(indptr[low], indptr[high])
         load = store.put(genes[stored], values[stored])
         pointers = read_only(indptr[low : high + 1] - indptr[low])
-        pieces.append(Piece(span.section, int(span.batches[order[low]]), span.start + order[low:high], pointers, load))
+        batch, cells = int(span.batches[order[low]]), span.start + order[low:high]
+        pieces.append(Piece(span.section, batch, n_selected, cells, pointers, load))
     return pieces, reader.moments
 
 

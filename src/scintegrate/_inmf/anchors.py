@@ -12,18 +12,18 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._numerics.groups import group_chunks
-from .._numerics.jit import kernel
 from .._numerics.kmeans import averager, kmeans
 from .._numerics.neighbors import squared_distances
 from .._numerics.threads import Pool
+from .anchor_weights import weigh_anchors
 from .breadth import licence, total_variance
 
 _MOST_LANDMARKS, _CELLS_OF_A_LANDMARK, _CELLS_FOR_LANDMARKS = 100, 20, 5000
 _PARTNERS, _MOST_POOLED = 8, 400
 _RIGID_ROUNDS, _ROUNDS = 3, 20
 # Squared distances, where the median cell has length 1.
-_MATCH_WIDTH, _FIELD_WIDTH, _CELL_WIDTH, _LOCAL_WIDTH = 0.08, 0.6, 0.15, 0.3
-_SHARED_RATIO, _RIGID_SOFTNESS = 0.6, 0.15
+_FIELD_WIDTH, _CELL_WIDTH, _LOCAL_WIDTH = 0.6, 0.15, 0.3
+_SHARED_RATIO = 0.6
 _SLIDING = 0.02
 _FAR_WEIGHT = 0.01
 _HALF_TRUSTED_SIZE = 15
@@ -66,7 +66,7 @@ class _Batch:
     def __init__(self, landmarks: NDArray, sizes: NDArray) -> None:
         self.landmarks, self.sizes = landmarks, sizes
         self.spread = total_variance(landmarks, sizes)
-        self._trust = np.sqrt(sizes / (sizes + _HALF_TRUSTED_SIZE))
+        self._trust = np.sqrt(sizes / (sizes + _HALF_TRUSTED_SIZE), dtype=np.float32)
         self._distances = squared_distances(landmarks, landmarks)
         self._around = _soft_nearest(self._distances, _LOCAL_WIDTH)
         self.move_to(landmarks)
@@ -78,7 +78,8 @@ class _Batch:
         different populations can lie close, and one wrong anchor would draw the rest after it.
         """
         self.moved = moved
-        self.state = (moved, self._around @ moved, self._trust)
+        self.lifted = _lifted(np.stack([moved, self._around @ moved]), left=True)
+        self.trusted = self.lifted[0, :, :-1] * self._trust[:, None]
 
     def prepare_to_move(self) -> None:
         """Work out how the shifts are smoothed."""
@@ -92,74 +93,27 @@ class _Batch:
 
     def step(self, partners: list["_Batch"], stride: float, *, rigid: bool) -> NDArray[np.float32]:
         """Return the landmarks after one move towards their anchors: all together if `rigid`, else smoothly."""
-        weights, pulls = np.zeros((len(partners), len(self.moved))), np.zeros((len(partners), *self.moved.shape))
-        best = np.empty(len(partners))
-        for index, other in enumerate(partners):
-            best[index] = _pull(self.state, other.state, rigid, weights[index], pulls[index])
-        say = np.exp((best.min() - best) / _RIGID_SOFTNESS) if rigid else np.ones(len(partners))
-        weight, pull, prior = say @ weights, np.tensordot(say, pulls, 1), np.sqrt(len(partners))
+        others = np.concatenate([other.lifted for other in partners], axis=1)
+        weights, ratio = others @ _lifted(self.lifted[..., :-2], left=False).swapaxes(1, 2)
+        weigh_anchors(weights, ratio, np.cumsum([0, *(len(other.moved) for other in partners)]), _SHARED_RATIO, rigid)
+        sums = weights.T @ np.concatenate([other.trusted for other in partners]) * self._trust[:, None]
+        weight, prior = sums[:, -1], len(partners) ** 0.5
+        pull = sums[:, :-1] - weight[:, None] * self.moved
         if rigid:
             shift = pull.sum(axis=0) / (weight.sum() + prior)
         else:  # a weighted mean, which unlike a regression never extrapolates to a population without anchors
-            pull = np.einsum("ijk,ik->ij", self.damping, pull.astype(np.float32))
-            shift = self.smoother @ pull / (self.smoother @ weight + prior)[:, None]
-        stride *= float(np.mean([licence(self.spread, other.spread) for other in partners]))
-        return (self.moved + stride * shift).astype(np.float32)
+            shift = self.smoother @ (self.damping @ pull[..., None])[..., 0] / (self.smoother @ weight + prior)[:, None]
+        stride *= sum(licence(self.spread, other.spread) for other in partners) / len(partners)
+        return self.moved + stride * shift
 
 
-@kernel
-def _squared_gaps(own: NDArray, other: NDArray) -> NDArray[np.float32]:
-    gaps = np.zeros((len(own), len(other)), np.float32)
-    by_axis = np.ascontiguousarray(other.T)
-    for i in range(len(own)):
-        row = gaps[i]
-        for axis in range(own.shape[1]):
-            coordinate, theirs = own[i, axis], by_axis[axis]
-            for j in range(len(row)):
-                row[j] += (coordinate - theirs[j]) ** 2
-    return gaps
+def _lifted(points: NDArray, *, left: bool) -> NDArray[np.float32]:
+    """Return points with two more axes, so that one product of a left and a right set gives their squared distances.
 
-
-@kernel
-def _pull(own: tuple, other: tuple, rigid: bool, weights: NDArray, pulls: NDArray) -> float:
-    """Add up each own landmark's anchors, for batches as (landmarks, cores, trust), and return the best pair's ratio.
-
-    A pair's weight is a softmax over its row, and falls as far as the partner has a nearer landmark. Its ratio is the
-    distance of the two cores over their mean distances to the other batch. Rigid rounds favour the pairs with the best
-    ratio, however bad that is. Later ones drop every pair that is not clearly shared.
+    A little is added to those, so that rounding leaves none negative.
     """
-    distance, ratio = _squared_gaps(own[0], other[0]), _squared_gaps(own[1], other[1])
-    n, m = distance.shape
-    row_least, row_mean = np.empty(n, np.float32), np.empty(n, np.float32)
-    column_least, column_mean = distance[0].copy(), np.zeros(m, np.float32)
-    for i in range(n):
-        least, total = distance[i, 0], np.float32(1e-12)
-        for j in range(m):
-            least, total = min(least, distance[i, j]), total + ratio[i, j]
-            column_least[j] = min(column_least[j], distance[i, j])
-            column_mean[j] += ratio[i, j] / n
-        row_least[i], row_mean[i] = least, total / m
-    best = np.inf
-    for i in range(n):
-        for j in range(m):
-            ratio[i, j] *= 2 / (row_mean[i] + column_mean[j])
-            best = min(best, ratio[i, j])
-
-    reach = 7 * _MATCH_WIDTH  # beyond that a weight is under a thousandth
-    for i in range(n):
-        row_total = 0.0
-        for j in range(m):
-            if distance[i, j] - row_least[i] < reach:
-                row_total += np.exp(np.float32((row_least[i] - distance[i, j]) / _MATCH_WIDTH))
-        for j in range(m):
-            excess = 2 * distance[i, j] - row_least[i] - column_least[j]
-            if excess < reach and (rigid or ratio[i, j] < _SHARED_RATIO):
-                penalty = excess / _MATCH_WIDTH + ((ratio[i, j] - best) / _RIGID_SOFTNESS if rigid else 0)
-                weight = np.exp(np.float32(-penalty)) * own[2][i] * other[2][j] / row_total
-                weights[i] += weight
-                for axis in range(pulls.shape[1]):
-                    pulls[i, axis] += weight * (other[0][j, axis] - own[0][i, axis])
-    return best
+    squares, ones = np.einsum("...j,...j->...", points, points)[..., None], np.ones((*points.shape[:-1], 1), np.float32)
+    return np.concatenate([points, ones, squares] if left else [-2 * points, squares + 1e-5, ones], axis=-1)
 
 
 def _soft_nearest(distances: NDArray, width: float) -> NDArray[np.float32]:
@@ -203,18 +157,18 @@ def find_anchors(
     order = [moving[index] for index in np.argsort([rows[0] for _, rows in whole])]
     candidates = still + order * together
 
-    def step(rigid: bool, task: tuple[_Batch, NDArray]) -> NDArray:
+    def step(rigid: bool, task: tuple[_Batch, list[int]]) -> NDArray:
         batch, drawn = task
         chosen = [index for index in drawn if candidates[index] is not batch][:_PARTNERS]
         if not chosen:
             return batch.moved
-        stride = 1 - np.mean(np.array(chosen) >= len(still)) / (len(chosen) + 1)  # moving partners come to meet it
-        return batch.step([candidates[index] for index in chosen], float(stride), rigid=rigid)
+        meeting = sum(index >= len(still) for index in chosen) / len(chosen)  # moving partners come to meet it
+        stride = 1 - meeting / (len(chosen) + 1)
+        return batch.step([candidates[index] for index in chosen], stride, rigid=rigid)
 
     for round_ in range(_ROUNDS):
-        tasks = [
-            (batch, rng.choice(len(candidates), min(len(candidates), _PARTNERS + 1), replace=False)) for batch in order
-        ]
+        count = min(len(candidates), _PARTNERS + 1)
+        tasks = [(batch, rng.choice(len(candidates), count, replace=False).tolist()) for batch in order]
         for batch, moved in zip(order, list(pool.map(partial(step, round_ < _RIGID_ROUNDS), tasks)), strict=True):
             batch.move_to(moved)
     landmarks, moved, sizes = (

@@ -14,6 +14,7 @@ from .._numerics.jit import kernel
 from .simd import REGISTER, load, multiply_add, store, zeros
 
 Table = NDArray[np.float32]
+_TILE = 8192
 _ONE = np.uint64(1)  # unsigned positions spare numba's test for negative indices
 
 
@@ -32,14 +33,14 @@ def padded(array: NDArray) -> Table:
 def _panel_kernel(width: int) -> Callable[..., None]:
     @numba.njit(nogil=True)
     def panel(
-        indptr: NDArray, genes: NDArray, values: NDArray, by_gene: Table, by_cell: Table, first: int, to_cells: bool
+        bounds: NDArray, genes: NDArray, values: NDArray, by_gene: Table, by_cell: Table, first: int, to_cells: bool
     ) -> None:
         stride = by_gene.shape[1]
-        for cell in range(len(indptr) - 1):
-            position, stop = np.uint64(indptr[cell]), np.uint64(indptr[cell + 1])
+        for cell in range(len(bounds)):
+            position, stop = np.uint64(bounds[cell, 0]), np.uint64(bounds[cell, 1])
             if to_cells:
                 # Two sums hide the latency of the multiply-add.
-                even, odd = zeros(width), zeros(width)
+                even, odd = load(by_cell, cell * stride + first, width), zeros(width)
                 while position + _ONE < stop:
                     even = multiply_add(values[position], load(by_gene, genes[position] * stride + first, width), even)
                     position += _ONE
@@ -63,22 +64,34 @@ _panel24, _panel32, _panel40 = map(_panel_kernel, (24, 32, 40))
 
 @kernel
 def _multiply(indptr: NDArray, genes: NDArray, values: NDArray, by_gene: Table, by_cell: Table, to_cells: bool) -> None:
-    left = by_gene.shape[1]
-    while left:
-        first = by_gene.shape[1] - left
-        if left in (24, 48):
-            _panel24(indptr, genes, values, by_gene, by_cell, first, to_cells)
-            left -= 24
-        elif left == 40:
-            _panel40(indptr, genes, values, by_gene, by_cell, first, to_cells)
-            left -= 40
-        else:
-            _panel32(indptr, genes, values, by_gene, by_cell, first, to_cells)
-            left -= 32
+    # A table of very many genes is taken a tile at a time, which stays in cache. Unsorted genes only cost that speed.
+    bounds = np.empty((len(indptr) - 1, 2), np.int64)
+    for cell in range(len(bounds)):
+        bounds[cell, 1] = indptr[cell]
+    for end in range(_TILE, len(by_gene) + _TILE, _TILE):
+        for cell in range(len(bounds)):
+            low, high = bounds[cell, 1], indptr[cell + 1]
+            bounds[cell, 0] = low
+            while end < len(by_gene) and low < high:
+                middle = (low + high) // 2
+                low, high = (middle + 1, high) if genes[middle] < end else (low, middle)
+            bounds[cell, 1] = high
+        left = by_gene.shape[1]
+        while left:
+            first = by_gene.shape[1] - left
+            if left in (24, 48):
+                _panel24(bounds, genes, values, by_gene, by_cell, first, to_cells)
+                left -= 24
+            elif left == 40:
+                _panel40(bounds, genes, values, by_gene, by_cell, first, to_cells)
+                left -= 40
+            else:
+                _panel32(bounds, genes, values, by_gene, by_cell, first, to_cells)
+                left -= 32
 
 
 def gather(rows: tuple[NDArray, NDArray, NDArray], by_gene: Table, out: Table) -> None:
-    """Set `out` to `rows @ by_gene`, for CSR rows as (indptr, genes, values)."""
+    """Add `rows @ by_gene` to `out`, for CSR rows as (indptr, genes, values)."""
     _multiply(*rows, by_gene, out, True)
 
 

@@ -37,7 +37,7 @@ def squared_norms(indptr: NDArray, genes: NDArray, values: NDArray, gain: NDArra
 
 def project(parts: Sequence, table: Table, gain: NDArray[np.float32], n_cells: int) -> Table:
     """Return `E @ table` for a loaded block."""
-    scaled, out = aligned_zeros(*table.shape), np.empty((n_cells, table.shape[1]), np.float32)
+    scaled, out = aligned_zeros(*table.shape), np.zeros((n_cells, table.shape[1]), np.float32)
     np.multiply(table, gain[:, None], out=scaled)
     for place, rows in parts:
         gather(rows, scaled, out[place])

@@ -62,7 +62,7 @@ class Machine:
         if self.scratch_dir is not None and self.client is None and not Path(self.scratch_dir).is_dir():
             raise NotADirectoryError(f"scratch_dir={os.fspath(self.scratch_dir)!r} is not an existing folder.")
         codes = counts.batches.codes
-        demand = estimate_demand(codes, len(counts.genes), n_genes, n_comps, sample_size)
+        demand = estimate_demand(counts.matrix, codes, n_genes, n_comps, sample_size)
         threads, cache = share_memory(demand, self.memory_limit, self.n_jobs, lazy=counts.lazy)
         with open_reader(
             counts.matrix, codes, Resources(threads, cache, self.scratch_dir, self.progress, self.client)
