@@ -1,6 +1,6 @@
 """Time and peak memory of matching, and of the steps around it, on simulated cells.
 
-    python benchmarks/matching_speed.py [--cells 10000 100000 1000000] [--lsi] [--neighbors]
+    python benchmarks/matching_speed.py [--cells 10000 100000 1000000] [--neighbors]
 
 Each size runs in a process of its own, after a small call that loads the compiled kernels. The peak is that of the
 whole process, with its input, when tl.synmatch returns.
@@ -8,24 +8,20 @@ whole process, with its input, when tl.synmatch returns.
 
 import argparse
 import resource
-import time
 import warnings
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
 
-import anndata as ad
 import numpy as np
 import pandas as pd
-from scipy import sparse
+from common import timed
 
 import scintegrate as si
 from scintegrate._numerics.neighbors import nearest
 
 
 def seconds(function, *args, **options):
-    start = time.perf_counter()
-    function(*args, **options)
-    return time.perf_counter() - start
+    return timed(function, *args, **options)[0]
 
 
 def matching(n_cells):
@@ -41,40 +37,22 @@ def matching(n_cells):
     return row | scores | {"accuracy": np.mean(obs["cell_type_transferred"] == obs["cell_type"])}
 
 
-def lsi(n_cells=10_000, n_peaks=100_000, per_cell=3_000):
-    rng = np.random.default_rng(0)
-    openness = np.cumsum(rng.gamma(0.5, size=n_peaks) * rng.gamma(2, size=(10, n_peaks)), axis=1)
-    types, depths = rng.integers(10, size=n_cells), rng.lognormal(np.log(per_cell), 0.4, n_cells).astype(int)
-    peaks = [
-        np.searchsorted(openness[own], openness[own, -1] * rng.random(n)) for own, n in zip(types, depths, strict=True)
-    ]
-    counts = sparse.csr_matrix(
-        (np.ones(depths.sum(), np.float32), np.concatenate(peaks), np.cumsum([0, *depths])), (n_cells, n_peaks)
-    )
-    counts.sum_duplicates()
-    print(f"pp.lsi, {n_cells:,} cells, {counts.nnz:,} non-zeros: {seconds(si.pp.lsi, ad.AnnData(counts)):.1f} s")
-
-
 def neighbors(n_cells=210_000):
     """Check the search that large inputs get against the exact one."""
     x = si.datasets.simulate_modalities(n_cells)["atac"].X
     exact = nearest(x, x[:500], k=15).indices
     for name, queries in {"itself": None, "queries": x}.items():
-        start = time.perf_counter()
-        found = nearest(x, queries, k=15).indices[:500]
-        recall = (found[:, :, None] == exact[:, None]).any(axis=1).mean()
-        print(f"{n_cells:,} cells against {name}: recall {recall:.3f} in {time.perf_counter() - start:.0f} s")
+        elapsed, found = timed(nearest, x, queries, k=15)
+        recall = (found.indices[:500, :, None] == exact[:, None]).any(axis=1).mean()
+        print(f"{n_cells:,} cells against {name}: recall {recall:.3f} in {elapsed:.0f} s")
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--cells", type=int, nargs="*", default=[10_000, 100_000, 1_000_000])
-    parser.add_argument("--lsi", action="store_true", help="also time pp.lsi")
     parser.add_argument("--neighbors", action="store_true", help="also check the approximate neighbour search")
     args = parser.parse_args()
     with ProcessPoolExecutor(1, get_context("spawn"), max_tasks_per_child=1) as pool:
         print(pd.DataFrame(pool.map(matching, args.cells)).round(3).to_string(index=False))
-    if args.lsi:
-        lsi()
     if args.neighbors:
         neighbors()

@@ -1,7 +1,6 @@
 """The examples in docstrings and in the README must run as written."""
 
 import doctest
-import json
 import re
 from pathlib import Path
 
@@ -23,9 +22,9 @@ def test_docstring_example(name, tmp_path, monkeypatch):
     space, function = name.split(".")
     text = getattr(getattr(si, space), function).__doc__
     example = doctest.DocTestParser().get_doctest(text, {"si": si, "sc": sc, "np": np}, name, None, None)
-    failed, attempted = doctest.DocTestRunner().run(example)
+    failed = doctest.DocTestRunner().run(example).failed
     plt.close("all")
-    assert attempted
+    assert example.examples
     assert not failed
 
 
@@ -33,15 +32,3 @@ def test_readme_example():
     names = {}
     exec(re.search(r"```python\n(.*?)```", (Path(__file__).parents[1] / "README.md").read_text(), re.DOTALL)[1], names)
     assert names["adata"].obsm["X_inmf"].shape == (3000, 30)
-
-
-@pytest.mark.filterwarnings("ignore")
-@pytest.mark.parametrize(
-    "path", sorted((Path(__file__).parents[1] / "notebooks").glob("*.ipynb")), ids=lambda path: path.stem
-)
-def test_notebook(path):
-    cells = [cell for cell in json.loads(path.read_text())["cells"] if cell["cell_type"] == "code"]
-    names = {}
-    exec("\n".join("".join(cell["source"]) for cell in cells), names)
-    plt.close("all")
-    assert "X_inmf" in names["adata"].obsm

@@ -9,8 +9,8 @@ from scintegrate._blocks.transform import Transform, add_moments, column_map
 from scintegrate._inmf.anchor_weights import weigh_anchors
 from scintegrate._inmf.centroid import align_centroids
 from scintegrate._inmf.nnls import solve_rows
-from scintegrate._inmf.products import gather, padded, scatter
 from scintegrate._inmf.steps import squared_norms
+from scintegrate._numerics.products import gather, padded, scatter
 from scintegrate._numerics.threads import thread_pool
 
 

@@ -6,9 +6,9 @@ from scipy import sparse
 import scintegrate as si
 
 
-def peaks(n_cells):
+def peaks(n_cells, n_peaks=300):
     rng = np.random.default_rng(0)
-    rates = rng.gamma(0.3, size=(5, 300))[rng.integers(5, size=n_cells)] * rng.lognormal(-1, 0.5, (n_cells, 1))
+    rates = rng.gamma(0.3, size=(5, n_peaks))[rng.integers(5, size=n_cells)] * rng.lognormal(-1, 0.5, (n_cells, 1))
     counts = rng.poisson(rates)
     counts[3], counts[:, 5] = 0, 0
     return counts
@@ -32,6 +32,15 @@ def test_equals_dense_tfidf_and_svd(n_cells, storage):
     si.pp.lsi(adata, 6, drop_first=False)
     assert_same_components(adata.obsm["X_lsi"], dense_lsi(counts)[:, :6])
     assert (sparse.csr_array(adata.X).toarray() == counts).all()
+
+
+@pytest.mark.parametrize("shape", [(2500, 500), (500, 2500)])
+def test_the_iteration_finds_the_components_that_are_signal(shape):
+    counts = peaks(*shape)
+    si.pp.lsi(adata := ad.AnnData(sparse.csr_matrix(counts)), 10, drop_first=False)
+    expected = dense_lsi(counts)
+    assert_same_components(adata.obsm["X_lsi"][:, :5], expected[:, :5])
+    np.testing.assert_allclose(adata.uns["lsi"]["singular_values"], np.linalg.norm(expected[:, :10], axis=0), rtol=5e-3)
 
 
 def test_backed_masked_and_without_the_depth_component(tmp_path):

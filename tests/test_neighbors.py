@@ -1,6 +1,3 @@
-import sys
-from types import SimpleNamespace
-
 import numpy as np
 import pytest
 from scipy import sparse
@@ -29,16 +26,28 @@ def test_each_row_is_its_own_first_neighbour_among_duplicates():
     assert nearest(np.ones((2, 3)), k=4).indices.shape == (2, 2)
 
 
-def test_neighbours_that_pynndescent_misses_are_searched_exactly(monkeypatch):
-    x = np.random.default_rng(0).normal(size=(200, 6))
-    exact = nearest(x, k=30)
-    gappy = np.where(np.arange(200)[:, None] % 3 == 0, -1, exact.indices)
-    # A stand-in, because pynndescent compiles for a minute. benchmarks/matching_speed.py checks the real one.
-    index = SimpleNamespace(neighbor_graph=(gappy, exact.distances))
-    monkeypatch.setitem(sys.modules, "pynndescent", SimpleNamespace(NNDescent=lambda *_, **__: index))
-    monkeypatch.setattr(neighbors, "_EXACT_REFERENCES", 0)
-    monkeypatch.setattr(neighbors, "_EXACT_PAIRS", 0)
-    assert (nearest(x, k=10).indices == exact.indices[:, :10]).all()
+@pytest.fixture
+def by_regions(monkeypatch):
+    for name, value in {"_EXACT_REFERENCES": 0, "_EXACT_PAIRS": 0, "_CELLS_OF_A_REGION": 20}.items():
+        monkeypatch.setattr(neighbors, name, value)
+
+
+@pytest.mark.usefixtures("by_regions")
+def test_the_search_by_regions_finds_nearly_all_on_any_threads():
+    references, queries = np.split(np.random.default_rng(0).normal(size=(6000, 8)), [5000])
+    found = nearest(references, queries, k=10)
+    distances = cdist(queries, references)
+    np.testing.assert_allclose(found.distances, np.take_along_axis(distances, found.indices, 1), atol=1e-4)
+    assert 0.97 < np.mean(found.distances <= np.sort(distances)[:, [9]] + 1e-4) < 1
+    with thread_pool(3) as pool:
+        np.testing.assert_array_equal(nearest(references, queries, k=10, pool=pool).indices, found.indices)
+
+
+@pytest.mark.usefixtures("by_regions")
+@pytest.mark.parametrize("spread", [0, 1])
+def test_more_neighbours_than_the_regions_hold(spread):
+    found = nearest(np.random.default_rng(0).normal(0, spread, (2000, 3)), k=1500)
+    assert (np.diff(np.sort(found.indices)) > 0).all()
 
 
 def test_weights_ignore_scale():

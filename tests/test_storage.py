@@ -15,7 +15,7 @@ import scipy.sparse as sp
 from inmf_helpers import FLAVORS, embedding, fitted, with_matrix
 
 import scintegrate as si
-from scintegrate._blocks import sources, store
+from scintegrate._blocks import columns, sources, store
 from scintegrate._inmf import solver
 
 pytestmark = pytest.mark.usefixtures("small_spans")
@@ -89,7 +89,8 @@ def test_chunks_and_threads_change_nothing(counts, monkeypatch, flavor, form):
     counts = counts[np.random.default_rng(0).permutation(650)].copy()
     expected = embedding(counts, flavor=flavor, n_jobs=1, **OPTIONS)
     monkeypatch.setattr(sources, "CHUNK_VALUES", 1500)
-    monkeypatch.setattr(sources, "_BAND_ROWS", 100)
+    for name, value in {"_BAND_BITS": 7, "_BAND_ROWS": 128, "_VALUES_OF_A_PART": 10}.items():
+        monkeypatch.setattr(columns, name, value)
     np.testing.assert_array_equal(
         embedding(with_matrix(counts, FORMS[form](counts.X)), flavor=flavor, n_jobs=3, **OPTIONS), expected
     )

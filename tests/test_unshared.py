@@ -54,6 +54,16 @@ def test_a_mapping_of_samples_is_fitted_as_their_concatenation(counts):
     np.testing.assert_allclose(stacked, fitted(counts).obsm["X_inmf"], atol=1e-4)
 
 
+def test_a_query_is_taken_for_the_assay_that_it_resembles():
+    cells = si.datasets.simulate_batches([900, 400], n_genes=400, n_types=4, batch_effect=1.5)
+    reference, query = fitted(cells[:1100].copy(), assay_key="batch", n_comps=10), cells[1100:]
+    found, stated, other = (
+        si.tl.project(query, reference, like=like, copy=True) for like in (None, "batch1", "batch0")
+    )
+    np.testing.assert_array_equal(found.obsm["X_inmf"], stated.obsm["X_inmf"])
+    assert not np.allclose(found.obsm["X_inmf"], other.obsm["X_inmf"], atol=0.05)
+
+
 def test_unshared_features_place_the_cells_that_a_panel_cannot():
     shallow, deep = (
         si.datasets.simulate_batches(1600, n_genes=1000, n_batches=2, n_types=6, depth=depth) for depth in (300, 6000)

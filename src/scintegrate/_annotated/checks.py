@@ -1,14 +1,18 @@
 """Checks of arguments and objects that many functions share."""
 
 import difflib
+import os
 from collections.abc import Collection, Iterable
 from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
+import psutil
 from anndata import AnnData
 
 from .._blocks.sources import is_lazy
+
+MOST_NEIGHBORS = 1000
 
 
 def listed(names: Iterable[Any], most: int = 8) -> str:
@@ -32,10 +36,20 @@ def check_choice(name: str, value: Any, choices: Collection[Any]) -> None:
         raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, but is {value!r}.")
 
 
-def check_count(name: str, value: Any, least: int = 1) -> None:
-    """Refuse anything but a whole number from `least` up."""
+def check_count(name: str, value: Any, least: int = 1, most: int | None = None) -> None:
+    """Refuse anything but a whole number from `least` to `most`."""
     if not isinstance(value, Integral) or isinstance(value, bool) or value < least:
         raise ValueError(f"{name} must be a whole number of at least {least}, but is {value!r}.")
+    if most is not None and value > most:
+        raise ValueError(f"{name}={value} is above the limit of {most:,}.")
+
+
+def check_fits(n_bytes: float, what: str, remedy: str) -> None:
+    """Refuse what is larger than the machine's memory, before any of it is taken."""
+    if n_bytes > (total := psutil.virtual_memory().total):
+        raise MemoryError(
+            f"{what} would take {n_bytes / 2**30:,.0f} GiB, and this machine has {total / 2**30:.0f} GiB. {remedy}"
+        )
 
 
 def check_non_negative(name: str, value: Any) -> None:
@@ -59,7 +73,9 @@ def is_backed(adata: AnnData) -> bool:
 def check_not_backed_view(adata: Any) -> None:
     """Refuse what is no AnnData, or is a slice of a file."""
     if not isinstance(adata, AnnData):
-        raise TypeError(f"Expected an AnnData object, but got {type(adata).__name__}.")
+        hint = " Open a file with si.io.open." * isinstance(adata, str | os.PathLike)
+        hint += " Pass several as a mapping from names to objects." * isinstance(adata, list | tuple)
+        raise TypeError(f"Expected an AnnData object, but got {type(adata).__name__}.{hint}")
     if adata.is_view and is_backed(adata):
         raise ValueError(
             "This is a view of a backed AnnData, which can neither be read in chunks nor take results. Load it with "

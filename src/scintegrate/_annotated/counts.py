@@ -73,14 +73,19 @@ def copy_of(data: Data) -> Data:
 def pick_matrix(adata: AnnData, layer: str | None) -> tuple[Any, pd.Index, bool]:
     """Return X, a layer or `raw.X`, with its genes and whether it is from raw."""
     check_not_backed_view(adata)
-    if layer == RAW and RAW not in adata.layers and adata.raw is not None:
-        return adata.raw.X, adata.raw.var_names, True
+    from_raw = layer == RAW and RAW not in adata.layers and adata.raw is not None
     if layer is not None:
         check_key(layer, layer_names(adata), "the layers of this AnnData")
-    matrix = adata.X if layer is None else adata.layers[layer]
+    matrix = adata.raw.X if from_raw else adata.X if layer is None else adata.layers[layer]
     if matrix is None:
         raise ValueError(f"X is empty. Pass layer= with the name of the counts. There is {listed(layer_names(adata))}.")
-    return matrix, adata.var_names, False
+    genes = adata.raw.var_names if from_raw else adata.var_names
+    if tuple(matrix.shape) != (len(adata.obs_names), len(genes)):  # a backed object does not check this itself
+        raise ValueError(
+            f"The matrix claims the shape {tuple(map(int, matrix.shape))}, but there are {len(adata.obs_names)} cells "
+            f"and {len(genes)} genes. The file is corrupt: save it again from its source."
+        )
+    return matrix, genes, from_raw
 
 
 def layer_names(adata: AnnData) -> list[str]:
@@ -117,6 +122,8 @@ def read_counts(data: Data, batch_key: BatchKey, layer: str | None, measured: Me
     """Return the matrix and batches of an input. Each data set of several is a batch, or is split by `batch_key`."""
     named = datasets_of(data)
     objects = objects_of(data)
+    if len(set(map(id, objects))) < len(objects):
+        raise ValueError("One AnnData is in the input twice, and could hold only one result. Pass a .copy() of it.")
     matrices, gene_lists, from_raw = zip(*(pick_matrix(adata, layer) for adata in objects), strict=True)
     for adata, genes in zip(objects, gene_lists, strict=True):
         if not adata.n_obs or not len(genes):

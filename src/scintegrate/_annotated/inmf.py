@@ -1,5 +1,6 @@
 """Where the results of an iNMF go in an AnnData, and reading them back."""
 
+import os
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,6 +15,7 @@ from .counts import Counts, Data, Member, datasets_of, objects_of
 from .model import Model, is_model_entry, model_entry, read_model_entry
 
 DEFAULT_KEY = "inmf"
+_PROJECTED = "projected"
 
 
 def embedding_key(key: str) -> str:
@@ -58,6 +60,7 @@ def store_result(
     key: str,
     batch_key: BatchKey,
     params: dict[str, Any],
+    projected: bool = False,
 ) -> None:
     """Write a result to every object of the input. `columns` are the model's genes in the input, or -1."""
     W = np.zeros((len(counts.genes), model.n_comps), np.float32)
@@ -71,17 +74,21 @@ def store_result(
         "n_comps": model.n_comps,
         **{name: value for name, value in params.items() if value is not None},
     }
+    entry, batches = model_entry(model), counts.batches
+    if projected:  # the model knows nothing of these cells, and later calls must recognise them
+        n_cells, squares = np.bincount(batches.codes), _squares(H, batches.codes, len(batches))
+        entry[_PROJECTED] = {"batches": np.asarray(batches.names, object), "n_cells": n_cells, "squares": squares}
     for member in counts.members:
         adata = member.adata
         adata.obsm[usage_key(key)] = H[member.rows]  # first, since it turns a view into an object of its own
         adata.obsm[embedding_key(key)] = embedding[member.rows]
         adata.varm[loadings_key(key)] = on_var(member, counts, W)
         if not own_column:
-            labels = pd.Categorical.from_codes(counts.batches.codes[member.rows], counts.batches.names)
+            labels = pd.Categorical.from_codes(batches.codes[member.rows], batches.names)
             adata.obs[batch_column] = labels.remove_unused_categories()
         if novelty_key(key) in adata.obs and isinstance(adata.obs, pd.DataFrame):
             del adata.obs[novelty_key(key)]
-        adata.uns[key] = {"params": dict(params), **model_entry(model)}
+        adata.uns[key] = {"params": dict(params), **entry}
 
 
 def _entry(adata: AnnData, key: str) -> Any:
@@ -99,7 +106,8 @@ def load_model(data: Data | Model, key: str = DEFAULT_KEY) -> Model:
         return data
     objects = objects_of(data)
     if not all(isinstance(adata, AnnData) for adata in objects):
-        raise TypeError(f"Expected a fitted AnnData or a Model, but got {type(data).__name__}.")
+        hint = " Load a model file with si.io.load_model." * isinstance(data, str | os.PathLike)
+        raise TypeError(f"Expected a fitted AnnData or a Model, but got {type(data).__name__}.{hint}")
     fitted = next((adata for adata in objects if key in adata.uns), objects[0])
     return read_model_entry(_entry(fitted, key), f"uns[{key!r}]")
 
@@ -124,11 +132,6 @@ class StoredResult:
     objects: list[AnnData]
     params: dict[str, Any]
 
-    @property
-    def projected(self) -> bool:
-        """Whether the cells were placed in the model without being part of it."""
-        return "coverage" in self.params and not self.params.get("extended", False)
-
 
 def load_result(data: Data, key: str = DEFAULT_KEY) -> StoredResult:
     """Return a stored result, after checking that the cells still belong to its model."""
@@ -146,22 +149,35 @@ def load_result(data: Data, key: str = DEFAULT_KEY) -> StoredResult:
     names = pd.api.types.union_categoricals(labels)
     if H.shape[1] != model.n_comps or not np.isfinite(H).all() or (names.codes < 0).any():
         raise _stale(key, "cells were added after the fit")
-    result = StoredResult(model, H, Batches(names.categories, names.codes.astype(np.int32)), objects, params)
-    if result.projected:
-        return result
-    if len(unknown := names.categories.difference(model.batches)):
-        raise _stale(key, f"the model has no batch {listed(unknown)}, so cells were added or batches renamed")
-    codes = model.batches.get_indexer(names.categories).astype(np.int32)[names.codes]
-    # Any subset of the fitted cells has sums of squares within the stored ones, and all of them have exactly those.
-    present = np.bincount(codes, minlength=len(model.batches))[:, None]
-    squares = np.stack([np.bincount(codes, factor.astype(float) ** 2, len(present)) for factor in H.T], axis=1)
-    stored = model.A.diagonal(axis1=1, axis2=2)
-    excess = np.where(present == model.n_cells[:, None], np.abs(squares - stored), squares - stored)
-    if (present[:, 0] > model.n_cells).any() or (
-        excess > 0.05 * stored + 1e-3 * stored.max(axis=1, keepdims=True)
-    ).any():
+    batches = _recognised(key, names, H, *_recorded(objects[0].uns[key], model))
+    return StoredResult(model, H, batches, objects, params)
+
+
+def _squares(H: NDArray, codes: NDArray, n_batches: int) -> NDArray[np.float64]:
+    return np.stack([np.bincount(codes, factor.astype(float) ** 2, n_batches) for factor in H.T], axis=1)
+
+
+def _recorded(entry: Any, model: Model) -> tuple[pd.Index, NDArray, NDArray]:
+    """Return the batches that a result was made for, their cells, and the sums of squares of their H."""
+    if len(entry.get(_PROJECTED, ())) < 3:  # concatenating drops the parts that differ
+        return model.batches, model.n_cells, model.A.diagonal(axis1=1, axis2=2)
+    names, n_cells, squares = (np.asarray(entry[_PROJECTED][name]) for name in ("batches", "n_cells", "squares"))
+    return pd.Index(names.astype(object), dtype=object), n_cells, squares
+
+
+def _recognised(
+    key: str, labels: pd.Categorical, H: NDArray, names: pd.Index, n_cells: NDArray, stored: NDArray
+) -> Batches:
+    """Return the cells' batches, if these are the recorded cells or some of them."""
+    if len(unknown := labels.categories.difference(names)):
+        raise _stale(key, f"it has no batch {listed(unknown)}, so cells were added or batches renamed")
+    codes = names.get_indexer(labels.categories).astype(np.int32)[labels.codes]
+    # Any subset of the cells has sums of squares within the stored ones, and all of them have exactly those.
+    present, change = np.bincount(codes, minlength=len(names)), _squares(H, codes, len(names)) - stored
+    excess = np.where((present == n_cells)[:, None], np.abs(change), change)
+    if (present > n_cells).any() or (excess > 0.05 * stored + 1e-3 * stored.max(axis=1, keepdims=True)).any():
         raise _stale(key, "its cells or their batches are not those of the fit")
-    return StoredResult(model, H, Batches(model.batches, codes), objects, params)
+    return Batches(names, codes)
 
 
 def _stale(key: str, reason: str) -> ValueError:

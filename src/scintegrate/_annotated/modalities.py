@@ -1,6 +1,7 @@
 """Reading the modalities of a MuData: their representations, and the hints that link them."""
 
 import logging
+import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -22,6 +23,13 @@ MAX_FEATURES = 10_000
 MAX_LABELS = 1_000
 LSI_KEY = "X_lsi"
 _USUAL_KEYS = (LSI_KEY, "X_pca")
+
+
+def as_mudata(modalities: Mapping[str, AnnData]) -> MuData:
+    """Return a new MuData."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", FutureWarning)  # about a default of mudata's that is not used here
+        return MuData(modalities)
 
 
 def check_mudata(mdata: Any) -> None:

@@ -12,6 +12,7 @@ from scipy import sparse
 from .._numerics.voting import row_shares, vote
 from .batches import column
 from .checks import check_key, listed
+from .counts import layer_names, pick_matrix
 from .modalities import in_memory
 
 UNKNOWN = "unknown"
@@ -35,14 +36,14 @@ def carry(route: Route, key: str | Sequence[str], layer: str | None, key_added: 
     """Write what `key` names in the source to the target, with a confidence."""
     source = route.source
     if layer is not None:
-        check_key(layer, source.layers, "the source's layers")
+        check_key(layer, layer_names(source), "the source's layers")
     name = key_added or f"{key if isinstance(key, str) else 'features'}_transferred".replace("/", "_")
     reached = route.weights.sum(axis=1) > 0
     shares: np.ndarray = reached
     if isinstance(key, str) and key in source.obs.columns:
         route.target.obs[name], shares = _column(route.weights, column(source.obs, key), route.novel)
-    elif isinstance(key, str) and key in source.var_names:
-        route.target.obs[name] = _means(route.weights, _matrix(source, layer), _features(source, [key]))[:, 0]
+    elif isinstance(key, str) and key in (source.var_names if layer is None else pick_matrix(source, layer)[1]):
+        route.target.obs[name] = _means(route.weights, *_features(source, layer, [key]))[:, 0]
     else:
         matrix, chosen, columns = _table(source, key, layer)
         means = _means(route.weights, matrix, chosen)
@@ -74,30 +75,25 @@ def _table(
     """Return the matrix that `key` names, the columns wanted of it, and their names."""
     if not isinstance(key, str):
         names = list(dict.fromkeys(key))
-        return _matrix(source, layer), _features(source, names), pd.Index(names)
+        return *_features(source, layer, names), pd.Index(names)
     if key in source.obsm:
         return source.obsm[key], None, getattr(source.obsm[key], "columns", None)
     keys = [*source.obs.columns, *source.obsm, *source.layers, "X", *source.var_names]
     check_key(key, keys, "the source's obs, obsm, layers or features")
-    return _matrix(source, layer if key == "X" else key), None, None
+    return pick_matrix(source, layer if key == "X" else key)[0], None, None
 
 
-def _matrix(source: AnnData, layer: str | None) -> Any:
-    matrix = source.X if layer is None else source.layers[layer]
-    if matrix is None:
-        raise ValueError("The source has no X. Name one of its layers with layer=.")
-    return matrix
-
-
-def _features(source: AnnData, names: list[str]) -> np.ndarray:
-    found = source.var_names[source.var_names.isin(names)]
+def _features(source: AnnData, layer: str | None, names: list[str]) -> tuple[Any, np.ndarray]:
+    """Return the matrix, and the columns of these features."""
+    matrix, features, _ = pick_matrix(source, layer)
+    found = features[features.isin(names)]
     if found.has_duplicates:
         raise ValueError(
             f"The source has several features named {listed(found[found.duplicated()])}. Make them unique."
         )
     if absent := [name for name in names if name not in found]:
         raise KeyError(f"The source has no feature named {listed(absent)}.")
-    return np.flatnonzero(source.var_names.isin(names))[found.get_indexer(names)]
+    return matrix, np.flatnonzero(features.isin(names))[found.get_indexer(names)]
 
 
 def _means(weights: sparse.csr_array, matrix: Any, columns: np.ndarray | None) -> Any:
@@ -110,7 +106,7 @@ def _means(weights: sparse.csr_array, matrix: Any, columns: np.ndarray | None) -
         # Plain row slices, since any other index loads the whole of a backed matrix.
         step = max(_VALUES_PER_READ // matrix.shape[1], 1)
         bands = (in_memory(matrix[start : start + step]) for start in range(0, matrix.shape[0], step))
-        values = sparse.vstack([sparse.csr_array(band[:, columns].astype(np.float32)) for band in bands])
+        values = sparse.vstack([sparse.csr_array(band.astype(np.float32, copy=False)[:, columns]) for band in bands])
     stays_sparse = columns is None and sparse.issparse(values)
     width = (
         min(values.shape[1], values.nnz / values.shape[0] * weights.nnz / weights.shape[0])

@@ -1,5 +1,6 @@
 """Matrices in h5ad and zarr files, opened without being loaded."""
 
+import math
 import os
 from dataclasses import dataclass
 from pathlib import Path
@@ -29,6 +30,13 @@ def stored_element(matrix: Any) -> Any:
     """Return the h5py or zarr object behind a matrix, or None if there is none."""
     element = getattr(matrix, "group", matrix)
     return element if isinstance(element, h5py.Group | h5py.Dataset | zarr.Group | zarr.Array) else None
+
+
+def declared_bytes(element: Any) -> int:
+    """Return what a stored array, or a group of them, says that it holds."""
+    if isinstance(element, h5py.Group | zarr.Group):
+        return sum(declared_bytes(element[name]) for name in element)
+    return math.prod(element.shape or ()) * element.dtype.itemsize
 
 
 def local_folder(element: zarr.Group | zarr.Array) -> Path | None:

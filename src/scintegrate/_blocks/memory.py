@@ -10,7 +10,7 @@ import psutil
 import scipy.sparse as sp
 from numpy.typing import NDArray
 
-from .._inmf.products import padded_width
+from .._numerics.products import padded_width
 from .._numerics.threads import thread_count
 from .reader import Resources
 from .sources import dask_rows, is_dask

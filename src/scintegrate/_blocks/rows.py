@@ -1,5 +1,6 @@
 """Checked sparse rows: the one form that every storage is read into."""
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -26,6 +27,14 @@ class Rows(NamedTuple):
     def to_scipy(self, n_genes: int) -> sp.csr_matrix:
         """Copy into a scipy matrix."""
         return sp.csr_matrix((self.values, self.genes, self.indptr), shape=(self.n_cells, n_genes), copy=True)
+
+
+def overlaps(tops: NDArray, start: int, stop: int) -> Iterator[tuple[int, int, int]]:
+    """Yield each band that these rows touch, with the range inside it. Band `i` is `tops[i]:tops[i + 1]`."""
+    for band in range(np.searchsorted(tops, start, side="right") - 1, np.searchsorted(tops, stop)):
+        first, end = max(start, tops[band]), min(stop, tops[band + 1])
+        if first < end:
+            yield band, int(first - tops[band]), int(end - tops[band])
 
 
 def read_only(array: NDArray, dtype: type | np.dtype | None = None) -> NDArray:

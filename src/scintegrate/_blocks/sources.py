@@ -13,13 +13,13 @@ from anndata.abc import CSCDataset, CSRDataset
 from numpy.typing import NDArray
 
 from .._numerics.threads import Pool
+from .columns import ColumnSource
 from .deflate import parallel_readable
-from .rows import Rows, check_indices, check_indptr, checked_rows, sparse_from_dense
-from .store import Loader, Store
+from .rows import Rows, check_indptr, checked_rows, overlaps, sparse_from_dense
+from .store import Store
 
 CHUNK_VALUES = 1 << 20
 _LARGEST_READ = 1 << 24
-_BAND_ROWS = 4096
 
 
 class Source(Protocol):
@@ -46,14 +46,6 @@ def is_by_column(matrix: Any) -> bool:
     return getattr(matrix, "format", None) == "csc"
 
 
-def overlaps(tops: NDArray, start: int, stop: int) -> Iterator[tuple[int, int, int]]:
-    """Yield each band that these rows touch, with the range inside it. Band `i` is `tops[i]:tops[i + 1]`."""
-    for band in range(np.searchsorted(tops, start, side="right") - 1, np.searchsorted(tops, stop)):
-        first, end = max(start, tops[band]), min(stop, tops[band + 1])
-        if first < end:
-            yield band, int(first - tops[band]), int(end - tops[band])
-
-
 @singledispatch
 def open_source(matrix: Any, store: Store, pool: Pool) -> Source:
     """Return the rows of a matrix. One that is stored by column is first regrouped, into `store`."""
@@ -62,7 +54,7 @@ def open_source(matrix: Any, store: Store, pool: Pool) -> Source:
     if is_dask(matrix):
         return _DaskSource(matrix, pool)
     if is_by_column(matrix):
-        return _ColumnSource(_Compressed(matrix), store, pool)
+        return ColumnSource(_Compressed(matrix), store, pool)
     return row_source(matrix)
 
 
@@ -85,16 +77,17 @@ class _Compressed:
         self.shape = matrix.shape
         names = ("indptr", "indices", "data")
         arrays = [getattr(matrix, name) if sp.issparse(matrix) else matrix.group[name] for name in names]
-        self.indptr = np.asarray(arrays[0][:], np.int64)
-        self.indices, self.data = map(parallel_readable, arrays[1:])
         n_lines = self.shape[is_by_column(matrix)]
+        self.indptr = np.asarray(arrays[0][: n_lines + 2], np.int64)  # a corrupt file may claim any length
+        self.indices, self.data = map(parallel_readable, arrays[1:])
         check_indptr(self.indptr, n_lines, min(self.indices.shape[0], self.data.shape[0]))
         self._size = _read_size(self.data)
 
-    def ranges(self, start: int, stop: int) -> Iterator[tuple[int, int]]:
-        """Split lines into ranges of about one read."""
+    def ranges(self, start: int, stop: int, least: int = 0) -> Iterator[tuple[int, int]]:
+        """Split lines into ranges of about one read, or of `least` values if that is more."""
+        size = max(self._size, min(least, _LARGEST_READ))
         while start < stop:
-            end = int(np.searchsorted(self.indptr, self.indptr[start] + self._size, side="right")) - 1
+            end = int(np.searchsorted(self.indptr, self.indptr[start] + size, side="right")) - 1
             end = min(max(end, start + 1), stop)
             yield start, end
             start = end
@@ -127,37 +120,6 @@ class _DenseSource:
             dense = self._matrix[first:end]
             for offset in range(0, end - first, part):
                 yield checked_rows(*sparse_from_dense(dense[offset : offset + part]), self.shape[1], first + offset)
-
-
-class _ColumnSource:
-    """A CSC matrix, read once and cut into bands of rows, each small enough to transpose in memory."""
-
-    def __init__(self, matrix: _Compressed, store: Store, pool: Pool) -> None:
-        self.shape = matrix.shape
-        n_bands = -(-self.shape[0] // _BAND_ROWS)
-
-        def cut(columns: tuple[int, int]) -> list[Loader]:
-            indptr, cells, values = matrix.arrays(*columns)
-            check_indices(cells, self.shape[0])
-            genes = np.repeat(np.arange(*columns, dtype=np.int32), np.diff(indptr))
-            band = (cells // _BAND_ROWS).astype(np.min_scalar_type(n_bands))
-            order = np.argsort(band, kind="stable")
-            with np.errstate(over="ignore"):
-                entries = (cells % _BAND_ROWS).astype(np.uint16)[order], genes[order], values.astype(np.float32)[order]
-            bounds = np.searchsorted(band[order], np.arange(n_bands + 1))
-            return [store.put(*(array[low:high] for array in entries)) for low, high in pairwise(bounds)]
-
-        self._bands = list(zip(*pool.map(cut, matrix.ranges(0, self.shape[1])), strict=True))
-
-    def read(self, start: int, stop: int) -> Iterator[Rows]:
-        for index, first, end in overlaps(np.arange(len(self._bands) + 1) * _BAND_ROWS, start, stop):
-            parts = zip(*(load() for load in self._bands[index]), strict=True)
-            cells, genes, values = map(np.concatenate, parts)
-            band = sp.coo_matrix((values, (cells, genes)), shape=(_BAND_ROWS, self.shape[1])).tocsr()
-            indptr = band.indptr[first : end + 1]
-            stored = slice(indptr[0], indptr[-1])
-            row = index * _BAND_ROWS + first
-            yield checked_rows(indptr, band.indices[stored], band.data[stored], self.shape[1], row)
 
 
 class _DaskSource:

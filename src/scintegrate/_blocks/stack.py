@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 
 from .._numerics.threads import Pool, thread_pool
 from .files import FileMatrix
-from .rows import Rows, read_only
-from .sources import Source, is_by_column, open_source, overlaps
+from .rows import Rows, overlaps, read_only
+from .sources import Source, is_by_column, open_source
 from .store import Store
 
 _OPEN_FILES = 32

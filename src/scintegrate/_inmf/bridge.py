@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from .coordinates import LEAST_SIGNAL, residual_noise, signal_share, within_batch_variance
 from .genes import Moments
-from .problem import Block, Cells, Job, Problem
+from .problem import Block, Cells, Factors, Job, Problem
 from .projector import Projector, orthonormal_basis
 
 _PASSES = 6
@@ -78,7 +78,7 @@ def _signals(cells: Cells, problem: Problem, moments: Moments, starts: NDArray, 
 
 
 def bridge_assays(
-    cells: Cells, problem: Problem, moments: Moments, W: NDArray, V: NDArray, assays: NDArray, bridging: NDArray
+    cells: Cells, problem: Problem, moments: Moments, factors: Factors, assays: NDArray, bridging: NDArray
 ) -> NDArray[np.float32]:
     """Return what takes each assay's unit rows to the common axes: assays x genes x axes.
 
@@ -86,14 +86,16 @@ def bridge_assays(
     predicted from all of its own. The less of its variance the bridging genes hold, the more the prediction counts.
     An axis is damped unless it rises above the noise in some assay.
     """
+    W, V = (table[..., : problem.n_comps] for table in (factors.W, factors.V))
     starts = [
         (W + V[own].mean(axis=0)) * problem.measured[own].any(axis=0)[:, None]
         for own in (assays == assay for assay in range(assays.max() + 1))
     ]
     signals = _signals(cells, problem, moments, np.array(starts), assays)
-    loadings = [signal.loadings * bridging[:, None] for signal in signals]
+    tables = [each * bridging[:, None] for each in (*(signal.loadings for signal in signals), W)]
     # The faint copy of W supplies axes where the assays have fewer that are signal.
-    pooled = np.hstack([each / max(np.linalg.norm(each), 1e-30) for each in loadings] + [1e-3 * W * bridging[:, None]])
+    weights = [*[1.0] * len(signals), 1e-2]
+    pooled = np.hstack([w * each / max(np.linalg.norm(each), 1e-30) for w, each in zip(weights, tables, strict=True)])
     common = orthonormal_basis(pooled)[:, : W.shape[1]]
 
     bases, clarity = [], np.zeros(W.shape[1])

@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._numerics.jit import kernel
-from .simd import dot, load, multiply_add, positive_part, store
+from .._numerics.simd import dot, load, multiply_add, positive_part, store
 
 _LANES = 64
 

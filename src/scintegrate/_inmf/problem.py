@@ -15,7 +15,7 @@ from typing import Any, Protocol, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from .products import Table, padded
+from .._numerics.products import Table, padded
 
 
 class Block(Protocol):

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from .._numerics.products import padded
 from .problem import Block, Problem
-from .products import padded
 from .steps import back_project, project, squared_norms
 
 

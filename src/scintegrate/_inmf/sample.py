@@ -13,9 +13,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from .._numerics.products import Table
 from .._numerics.threads import Pool
 from .problem import Block, Cells, Job, Problem
-from .products import Table
 from .steps import squared_norms
 
 _BLOCK_CELLS = 2048
@@ -24,16 +24,16 @@ Csr = tuple[NDArray, NDArray, NDArray]
 
 @dataclass(frozen=True)
 class _Draw(Job):
-    """Returns a block's drawn cells, scaled and weighted, as (batch, lengths, genes, values)."""
+    """Returns a block's drawn cells, scaled and weighted, as (first cell, batch, lengths, genes, values)."""
 
     size: int
     seed: int
     among: NDArray[np.bool_] | None
 
-    def __call__(self, block: Block) -> tuple[int, NDArray, NDArray, NDArray]:
+    def __call__(self, block: Block) -> tuple[int, int, NDArray, NDArray, NDArray]:
         n_cells, gain = self.problem.n_cells, self.problem.gain[block.batch]
         even = 1 / n_cells.sum() + 1 / (len(n_cells) * n_cells[block.batch])
-        rng = np.random.default_rng([self.seed, int(block.cells[0])])
+        rng = np.random.default_rng([self.seed, first := int(block.cells[0])])
         parts = []
         for place, (indptr, genes, values) in block.load():
             by_norm = squared_norms(indptr, genes, values, gain) / max(self.problem.energy.sum(), 1e-300)
@@ -45,7 +45,7 @@ class _Draw(Job):
             weights = np.repeat((chance[drawn] ** -0.5).astype(np.float32), lengths)
             parts.append((lengths, genes[positions], values[positions] * gain[genes[positions]] * weights))
         lengths, genes, values = map(np.concatenate, zip(*parts, strict=True))
-        return block.batch, lengths, genes, values
+        return first, block.batch, lengths, genes, values
 
 
 @dataclass
@@ -79,7 +79,8 @@ def draw_sample(
     A batch's few sampled cells could not settle its V, and pooling spares the dense work that each batch needs.
     """
     drawn = defaultdict(list)
-    for batch, *rows in cells.map(_Draw(problem, None, size, seed, among)):
+    # In the order of their first cells, the sample does not depend on what the batches are called.
+    for _, batch, *rows in sorted(cells.map(_Draw(problem, None, size, seed, among)), key=lambda part: part[0]):
         drawn[problem.measured[batch].tobytes()].append((batch, *rows))
 
     blocks, representatives = [], []

@@ -1,12 +1,13 @@
 """Turning a finished fit into factors that can be read, and bringing the cells' results together."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
+from .._numerics.products import Table
 from .problem import Block, Cells, Factors, Job, Problem
-from .products import Table
 from .projector import Projector
 from .solver import TIGHTEST, Fit
 from .steps import solve_block
@@ -36,6 +37,15 @@ def _columns(table: Table, order: NDArray, factors: NDArray) -> NDArray[np.float
     chosen = table.take(order, axis=-1)
     chosen *= factors
     return chosen
+
+
+def converted_in_place(stack: Table, convert: Callable[[Table], NDArray[np.float32]]) -> NDArray[np.float32]:
+    """Convert each batch's V or B within the stack's own memory, which with many batches is most of a fit's."""
+    first = convert(stack[0])
+    packed = stack.reshape(-1)[: len(stack) * first.size].reshape(len(stack), *first.shape)
+    for batch, table in enumerate(stack):
+        packed[batch] = convert(table)
+    return packed
 
 
 def unchanged_gauge(n_comps: int) -> Gauge:

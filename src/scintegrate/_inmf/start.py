@@ -6,9 +6,9 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import NDArray
 
+from .._numerics.products import Table
 from .._numerics.threads import Pool
 from .problem import Cells, Factors, Problem
-from .products import Table
 from .sample import draw_sample
 from .solver import iterate
 

@@ -7,11 +7,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._numerics.jit import kernel
+from .._numerics.products import Table, gather, scatter
+from .._numerics.simd import aligned_zeros
 from .._numerics.threads import Pool
 from .nnls import solve_rows
 from .problem import Block, Cells, Factors, Job, Problem, Sums, explained
-from .products import Table, gather, scatter
-from .simd import aligned_zeros
 
 _MAX_SWEEPS = 200
 _GENE_TOL = 1e-4

@@ -1,15 +1,19 @@
 """Latent semantic indexing of sparse counts that are held as bands of rows."""
 
 from dataclasses import dataclass
+from functools import reduce
+from operator import iadd
 
 import numpy as np
 from scipy import sparse
-from scipy.sparse.linalg import LinearOperator, eigsh
 
+from .krylov import leading_eigenvectors
+from .products import gather, padded, padded_width, scatter
 from .threads import Pool
 
 _SCALE = 1e4
-_DENSE_CELLS = 500
+_DENSE_BLOCKS = 16
+_SPARE_VECTORS = 8
 
 
 @dataclass(frozen=True)
@@ -28,28 +32,42 @@ def fit_lsi(bands: list[sparse.csr_matrix], n_comps: int, rng: np.random.Generat
     depths = [np.asarray(band.sum(axis=1, dtype=np.float64)).ravel() for band in bands]
     tops = np.cumsum([0, *map(len, depths)])
     n_cells, n_features = int(tops[-1]), bands[0].shape[1]
-    totals = sum(np.bincount(band.indices, band.data, n_features) for band in bands)
+    totals = sum(pool.map(lambda band: np.bincount(band.indices, band.data, n_features), bands))
     idf = n_cells / np.where(totals > 0, totals, np.inf)
 
     def weigh(index: int) -> None:
         band, per_count = bands[index], _SCALE / np.where(depths[index] > 0, depths[index], np.inf)
-        band.data[:] = np.log1p(band.data * np.repeat(per_count, np.diff(band.indptr)) * idf[band.indices])
+        band.data *= np.repeat(per_count.astype(np.float32), np.diff(band.indptr))
+        band.data *= idf.astype(np.float32)[band.indices]
+        np.log1p(band.data, out=band.data)
 
     def times(right: np.ndarray) -> np.ndarray:
-        return np.concatenate(list(pool.map(lambda band: band @ right, bands)))
+        table = padded(right)
+        out = np.zeros((n_cells, table.shape[1]), np.float32)
+        pool.each(lambda index: gather(rows[index], table, out[tops[index] : tops[index + 1]]), range(len(bands)))
+        return out[:, : right.shape[1]]
 
     def transposed_times(left: np.ndarray) -> np.ndarray:
-        left = left.astype(np.float32)
-        parts = pool.map(lambda index: bands[index].T @ left[tops[index] : tops[index + 1]], range(len(bands)))
-        return sum(parts, np.zeros((n_features, *left.shape[1:]), np.float32))
+        table = padded(left)
+
+        def part(index: int) -> np.ndarray:
+            out = np.zeros((n_features, table.shape[1]), np.float32)
+            scatter(rows[index], table[tops[index] : tops[index + 1]], out)
+            return out
+
+        return reduce(iadd, pool.map(part, range(len(bands))))[:, : left.shape[1]]
 
     pool.each(weigh, range(len(bands)))
-    if n_cells <= max(_DENSE_CELLS, 2 * n_comps + 1):
-        whole = sparse.vstack(bands, dtype=np.float64)
-        left = np.linalg.eigh((whole @ whole.T).toarray())[1][:, -n_comps:]
+    rows = [(band.indptr, band.indices, band.data) for band in bands]
+    # The iteration holds many vectors, so it runs on the shorter side.
+    size, width, by_cell = min(n_cells, n_features), padded_width(n_comps + _SPARE_VECTORS), n_cells <= n_features
+    first, second = (transposed_times, times) if by_cell else (times, transposed_times)
+    if size < _DENSE_BLOCKS * width:
+        parts = [second(first(columns)) for columns in np.array_split(np.eye(size), -(-size // width), axis=1)]
+        vectors = np.linalg.eigh(np.hstack(parts).astype(float))[1][:, -n_comps:]
     else:
-        gram = LinearOperator((n_cells, n_cells), lambda x: times(transposed_times(x)), dtype=np.float64)
-        left = eigsh(gram, n_comps, tol=1e-5, v0=rng.normal(size=n_cells))[1]
+        vectors = leading_eigenvectors(lambda block: second(first(block)), size, n_comps, width, rng)
+    left = vectors if by_cell else np.linalg.qr(times(vectors))[0]
     loadings, singular_values, _ = np.linalg.svd(transposed_times(left), full_matrices=False)
     # A singular vector's sign is arbitrary. Fixing it keeps plots the same from run to run.
     loadings *= np.sign(loadings[np.abs(loadings).argmax(axis=0), np.arange(n_comps)])

@@ -1,4 +1,4 @@
-"""The package's one nearest-neighbour search: exact wherever that is affordable, pynndescent beyond."""
+"""The package's one nearest-neighbour search: exact where that is quick, and among nearby regions beyond."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -6,14 +6,16 @@ from typing import Literal
 import numpy as np
 from scipy import sparse
 
+from .groups import group_chunks
 from .jit import kernel
-from .threads import Pool
+from .threads import SERIAL, Pool
 
 Metric = Literal["euclidean", "cosine"]
 
-# Below either bound, comparing all pairs is done before pynndescent has compiled itself and built its index.
-_EXACT_PAIRS = 200_000**2
-_EXACT_REFERENCES = 20_000
+# Below either bound, comparing all pairs takes no longer than searching by regions, or only a second or two.
+_EXACT_PAIRS = 50_000**2
+_EXACT_REFERENCES = 25_000
+_CELLS_OF_A_REGION, _REGIONS_SEARCHED, _QUERIES_AT_ONCE = 400, 32, 8192
 _QUERY_TILE = 256
 _REFERENCE_TILE = 2048
 
@@ -52,13 +54,12 @@ def nearest(
     *,
     k: int,
     metric: Metric = "euclidean",
-    pool: Pool | None = None,
-    seed: int = 0,
+    pool: Pool = SERIAL,
 ) -> Neighbors:
     """Find each query's `k` nearest references, or all of them where there are fewer.
 
     Without `queries` the references are searched against themselves, and each is its own first neighbour even among
-    duplicates. The values must be finite. Exact results do not depend on the pool's size.
+    duplicates. The values must be finite. Results do not depend on the pool's size.
     """
     k = min(k, len(references))
     if metric == "cosine":
@@ -70,45 +71,67 @@ def nearest(
     if len(references) <= _EXACT_REFERENCES or len(references) * len(asked) <= _EXACT_PAIRS:
         indices, distances = _exact(references, asked, k, pool)
     else:
-        indices, distances = _approximate(references, None if queries is None else asked, k, pool, seed)
+        indices, distances = _by_regions(references, asked, k, pool)
     if queries is None:
         _put_self_first(indices, distances)
     return Neighbors(indices, distances**2 / 2 if metric == "cosine" else distances)
 
 
-def _exact(references: np.ndarray, queries: np.ndarray, k: int, pool: Pool | None) -> tuple[np.ndarray, np.ndarray]:
-    indices = np.zeros((len(queries), k), np.int32)
-    distances = np.empty((len(queries), k), np.float32)
-    half_squares = np.einsum("ij,ij->i", references, references) / 2
+class _Best:
+    """Some queries' nearest references so far, in order."""
+
+    def __init__(self, queries: np.ndarray, k: int) -> None:
+        self._queries = queries
+        self._indices = np.zeros((len(queries), k), np.int32)
+        self._keys = np.full((len(queries), k), np.inf, np.float32)
+
+    def offer(self, asking: np.ndarray, references: np.ndarray, half_squares: np.ndarray, names: np.ndarray) -> None:
+        """Compare these queries with these references, whose rows in the whole are `names`."""
+        for start in range(0, len(asking), _QUERY_TILE):
+            rows = asking[start : start + _QUERY_TILE]
+            queries = self._queries[rows]
+            for first in range(0, len(references), _REFERENCE_TILE):
+                tile = slice(first, first + _REFERENCE_TILE)
+                products = queries @ references[tile].T
+                _keep_smallest(products, half_squares[tile], rows, names[tile], self._keys, self._indices)
+
+    def result(self) -> tuple[np.ndarray, np.ndarray]:
+        """Return the references' rows and distances. A place that none has filled is infinitely far."""
+        return self._indices, np.sqrt(np.maximum(2 * (self._keys + _half_squares(self._queries)[:, None]), 0))
+
+
+def _half_squares(points: np.ndarray) -> np.ndarray:
+    return np.einsum("ij,ij->i", points, points) / 2
+
+
+def _exact(references: np.ndarray, queries: np.ndarray, k: int, pool: Pool) -> tuple[np.ndarray, np.ndarray]:
+    indices, distances = np.empty((len(queries), k), np.int32), np.empty((len(queries), k), np.float32)
+    half_squares, names = _half_squares(references), np.arange(len(references))
 
     def search(start: int) -> None:
-        rows = slice(start, start + _QUERY_TILE)
-        keys = distances[rows]
-        keys[:] = np.inf
-        for first in range(0, len(references), _REFERENCE_TILE):
-            tile = slice(first, first + _REFERENCE_TILE)
-            _keep_smallest(queries[rows] @ references[tile].T, half_squares[tile], first, keys, indices[rows])
-        keys[:] = np.sqrt(np.maximum(2 * keys + np.einsum("ij,ij->i", queries[rows], queries[rows])[:, None], 0))
+        best = _Best(part := queries[rows := slice(start, start + _QUERY_TILE)], k)
+        best.offer(np.arange(len(part)), references, half_squares, names)
+        indices[rows], distances[rows] = best.result()
 
-    starts = range(0, len(queries), _QUERY_TILE)
-    if pool is None:
-        for start in starts:
-            search(start)
-    else:
-        pool.each(search, starts)
+    pool.each(search, range(0, len(queries), _QUERY_TILE))
     return indices, distances
 
 
 @kernel
 def _keep_smallest(
-    products: np.ndarray, half_squares: np.ndarray, first: int, keys: np.ndarray, indices: np.ndarray
+    products: np.ndarray,
+    half_squares: np.ndarray,
+    queries: np.ndarray,
+    names: np.ndarray,
+    keys: np.ndarray,
+    indices: np.ndarray,
 ) -> None:
     """Merge a tile of candidates into each query's sorted list."""
     last = keys.shape[1] - 1
-    for query in range(products.shape[0]):
+    for row, query in enumerate(queries):
         worst = keys[query, last]
         for candidate in range(products.shape[1]):
-            key = half_squares[candidate] - products[query, candidate]
+            key = half_squares[candidate] - products[row, candidate]
             if key < worst:
                 slot = last
                 while slot > 0 and keys[query, slot - 1] > key:
@@ -116,24 +139,32 @@ def _keep_smallest(
                     indices[query, slot] = indices[query, slot - 1]
                     slot -= 1
                 keys[query, slot] = key
-                indices[query, slot] = first + candidate
+                indices[query, slot] = names[candidate]
                 worst = keys[query, last]
 
 
-def _approximate(
-    references: np.ndarray, queries: np.ndarray | None, k: int, pool: Pool | None, seed: int
-) -> tuple[np.ndarray, np.ndarray]:
-    from pynndescent import NNDescent
+def _by_regions(references: np.ndarray, queries: np.ndarray, k: int, pool: Pool) -> tuple[np.ndarray, np.ndarray]:
+    """Split the references into regions of a few hundred, and compare each query with those of its nearest regions."""
+    centres = references[np.random.default_rng(0).permutation(len(references))[::_CELLS_OF_A_REGION]]
+    for _ in range(2):
+        members = [rows for _, rows in group_chunks(_exact(centres, references, 1, pool)[0][:, 0], len(references))]
+        centres = np.array([references[rows].mean(axis=0) for rows in members])
+    regions = [(references[rows], _half_squares(references[rows]), rows) for rows in members]
+    searched = _exact(centres, queries, min(_REGIONS_SEARCHED, len(centres)), pool)[0]
+    indices, distances = np.empty((len(queries), k), np.int32), np.empty((len(queries), k), np.float32)
 
-    # One thread, because its result depends on the number of threads.
-    index = NNDescent(references, n_neighbors=max(k, 30), random_state=seed, n_jobs=1)
-    indices, distances = index.neighbor_graph if queries is None else index.query(queries, k=k, epsilon=0.2)
-    indices, distances = indices[:, :k].astype(np.int32), distances[:, :k].astype(np.float32)
-    # It marks with -1 the neighbours that it failed to find, as happens among many identical rows.
-    failed = np.flatnonzero((indices < 0).any(axis=1))
-    indices[failed], distances[failed] = _exact(
-        references, (references if queries is None else queries)[failed], k, pool
-    )
+    def search(rows: np.ndarray) -> None:
+        best = _Best(queries[rows], k)
+        # The nearest regions come first, so that most later candidates are dropped at a glance.
+        for own in np.hsplit(searched[rows], [1]):
+            for region, places in group_chunks(own.ravel(), own.size) if own.size else ():
+                best.offer(places // own.shape[1], *regions[region])
+        indices[rows], distances[rows] = best.result()
+
+    # Queries of one region search much the same others, which makes for few and large products.
+    pool.each(search, np.array_split(np.argsort(searched[:, 0], kind="stable"), -(-len(queries) // _QUERIES_AT_ONCE)))
+    short = np.flatnonzero(np.isinf(distances[:, -1]))
+    indices[short], distances[short] = _exact(references, queries[short], k, pool)
     return indices, distances
 
 

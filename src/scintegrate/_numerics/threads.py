@@ -18,24 +18,24 @@ Result = TypeVar("Result")
 
 
 def thread_count(n_jobs: int | None) -> int:
-    """Return the threads to use. None or -1 is every core that CPU affinity and cgroup limits allow."""
-    if n_jobs is None or n_jobs == -1:
-        return int(cpu_count())
-    if not isinstance(n_jobs, Integral) or n_jobs < 1:
-        raise ValueError(f"n_jobs must be a positive number of threads, or None for all cores, but is {n_jobs!r}.")
-    return int(n_jobs)
+    """Return the threads to use. None or -1 is every core that CPU affinity and cgroup limits allow, -2 all but one."""
+    if n_jobs is not None and (not isinstance(n_jobs, Integral) or n_jobs == 0):
+        raise ValueError(f"n_jobs must be a number of threads, or None for all cores, but is {n_jobs!r}.")
+    cores, wanted = int(cpu_count()), int(n_jobs or -1)
+    # Far more threads than cores would only hold buffers.
+    return min(wanted, 4 * cores) if wanted > 0 else max(cores + 1 + wanted, 1)
 
 
 class Pool:
     """Maps functions over items, in order and with few results in flight."""
 
-    def __init__(self, executor: ThreadPoolExecutor, size: int) -> None:
+    def __init__(self, executor: ThreadPoolExecutor | None, size: int) -> None:
         self._executor = executor
         self.size = size
 
     def map(self, function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
         """Yield `function(item)` for each item, in the items' order."""
-        if self.size == 1:
+        if self._executor is None or self.size == 1:
             yield from map(function, items)
             return
         pending: deque[Future[Result]] = deque()
@@ -49,6 +49,9 @@ class Pool:
     def each(self, function: Callable[[Item], object], items: Iterable[Item]) -> None:
         """Call `function` on each item for its effect."""
         deque(self.map(function, items), maxlen=0)
+
+
+SERIAL = Pool(None, 1)
 
 
 @contextmanager

@@ -35,7 +35,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
             for notice in (FutureWarning, DeprecationWarning):  # meant for programmers
                 warnings.simplefilter("ignore", notice)
             options.run(options)
-    except (KeyError, MemoryError, OSError, TypeError, ValueError, ImportError) as error:
+    except (KeyError, MemoryError, OSError, RuntimeError, TypeError, ValueError, ImportError) as error:
         print(f"error: {error.args[0] if isinstance(error, KeyError) else error}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:

@@ -114,5 +114,7 @@ def _read_pairs(path: Path, pair: tuple[str, str]) -> list[tuple[str, str]]:
     header = [name.casefold() for name in header]
     if any(header.count(name.casefold()) != 1 for name in pair):
         raise ValueError(f"{path} starts with {header}. {form}")
+    if not rows:
+        raise ValueError(f"{path} lists no pairs. {form}")
     first, second = (header.index(name.casefold()) for name in pair)
     return [(row[first], row[second]) for row in rows]

@@ -2,5 +2,6 @@
 
 from ._batches import simulate_batches, simulate_trajectory
 from ._modalities import simulate_modalities
+from ._real import kang_ifnb, snare_celllines
 
-__all__ = ["simulate_batches", "simulate_modalities", "simulate_trajectory"]
+__all__ = ["kang_ifnb", "simulate_batches", "simulate_modalities", "simulate_trajectory", "snare_celllines"]

@@ -6,7 +6,7 @@ import scipy.sparse as sp
 from anndata import AnnData
 from numpy.typing import ArrayLike, NDArray
 
-from .._annotated.checks import check_count
+from .._annotated.checks import check_count, check_fits
 
 Seed = int | np.random.Generator | None
 _CELLS_AT_ONCE = 2000
@@ -55,7 +55,7 @@ def simulate_batches(
     """
     rng = np.random.default_rng(rng)
     shares = None if composition is None else np.atleast_2d(np.asarray(composition, float))
-    sizes = _batch_sizes(n_cells, n_batches if shares is None else len(shares))
+    sizes = _batch_sizes(n_cells, n_batches if shares is None else len(shares), n_genes)
     if shares is None:
         check_count("n_types", n_types)
         shares = np.tile(np.linspace(3, 1, n_types), (len(sizes), 1))
@@ -107,7 +107,7 @@ def simulate_trajectory(
     ['stem', 'left', 'right']
     """
     rng = np.random.default_rng(rng)
-    sizes = _batch_sizes(n_cells, n_batches)
+    sizes = _batch_sizes(n_cells, n_batches, n_genes)
     lateness = np.repeat(np.linspace(0, 1, len(sizes)), sizes)
     time = rng.beta(1 + unevenness * lateness, 1 + unevenness * (1 - lateness))
     side = rng.integers(2, size=len(time))
@@ -125,18 +125,19 @@ def simulate_trajectory(
     return adata
 
 
-def _batch_sizes(n_cells: int | ArrayLike, n_batches: int) -> NDArray[np.int64]:
+def _batch_sizes(n_cells: int | ArrayLike, n_batches: int, n_genes: int) -> NDArray[np.int64]:
     check_count("n_batches", n_batches)
+    check_count("n_genes", n_genes)
     sizes = np.asarray(n_cells)
     for size in sizes.ravel():
         check_count("n_cells", size, 1 if sizes.ndim else n_batches)
+    check_fits(8.0 * sizes.sum() * n_genes, "The counts", "Lower n_cells or n_genes.")
     return sizes if sizes.ndim else np.diff(np.arange(n_batches + 1) * sizes // n_batches)
 
 
 def _draw_counts(
     usage: NDArray, sizes: NDArray, n_genes: int, batch_effect: float, depth: float, rng: np.random.Generator
 ) -> AnnData:
-    check_count("n_genes", n_genes)
     n_cells, n_programs = usage.shape
     programs = np.tile(rng.lognormal(0, 1, (n_genes, 1)), n_programs)
     for program in programs.T:

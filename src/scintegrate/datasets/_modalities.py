@@ -1,14 +1,13 @@
 """Two simulated modalities that share no features, with known truth."""
 
-import warnings
-
 import numpy as np
 import pandas as pd
 from anndata import AnnData
 from mudata import MuData
 from numpy.typing import ArrayLike
 
-from .._annotated.checks import check_count, check_non_negative
+from .._annotated.checks import check_count, check_fits, check_non_negative
+from .._annotated.modalities import as_mudata
 
 _STATE_AXES = 8
 
@@ -59,6 +58,7 @@ def simulate_modalities(
     for name, values in {"n_cells": sizes, "n_features": n_features, "n_types": [n_types]}.items():
         for value in values:
             check_count(name, value)
+    check_fits(12.0 * np.dot(sizes, np.add(n_features, 30.0)), "The modalities", "Lower n_cells or n_features.")
     check_non_negative("noise", noise)
     shares = 0.7 ** np.arange(n_types) if composition is None else np.asarray(composition, float)
     if shares.shape[:-1] not in ((), (2,)) or not (shares >= 0).all() or not shares.sum(axis=-1).all():
@@ -86,9 +86,7 @@ def simulate_modalities(
         var = pd.DataFrame(index=[f"{name}_{feature}" for feature in range(n_features[i])])
         x = _reading(state[order], n_features[i], noise, generator)
         modalities[name] = AnnData(x, obs=obs, var=var, obsm={"true_state": state[order]})
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", FutureWarning)  # about a default of mudata's that is not used here
-        return MuData(modalities)
+    return as_mudata(modalities)
 
 
 def _reading(state: np.ndarray, n_features: int, noise: float, rng: np.random.Generator) -> np.ndarray:

@@ -12,9 +12,9 @@ import numpy as np
 import pandas as pd
 from anndata.io import read_elem
 
-from .._annotated.checks import check_key, listed
+from .._annotated.checks import check_fits, check_key, listed
 from .._annotated.counts import RAW, join_genes, note_measured
-from .._blocks.files import FileMatrix, lazy_matrix, open_root, stored_element
+from .._blocks.files import FileMatrix, declared_bytes, lazy_matrix, open_root, stored_element
 from .._blocks.stack import Part, StackedMatrix
 
 PathLike = str | os.PathLike[str]
@@ -136,7 +136,10 @@ def _open_one(path: Path, layer: str | None, *, whole: bool) -> ad.AnnData:
         return {name: lazy_matrix(root[key][name]) for name in root.get(key, ())}
 
     def loaded(group: Any, *keys: str) -> dict[str, Any]:
-        return {key: read_elem(group[key]) for key in keys if key in group and (whole or key in ("obs", "var"))}
+        wanted = {key: group[key] for key in keys if key in group and (whole or key in ("obs", "var"))}
+        remedy = "The file may be corrupt. If it is not, anndata.experimental.read_lazy loads nothing."
+        check_fits(sum(map(declared_bytes, wanted.values())), f"The {listed(wanted)} of {path}", remedy)
+        return {key: read_elem(element) for key, element in wanted.items()}
 
     layers = lazy_members("layers")
     raw = root[RAW] if RAW in root and hasattr(root[RAW], "keys") and "X" in root[RAW] else None

@@ -6,7 +6,7 @@ from scipy import sparse
 
 from .._annotated.batches import BatchKey
 from .._annotated.cells import batches_of, embedding_of
-from .._annotated.checks import check_count, listed
+from .._annotated.checks import MOST_NEIGHBORS, check_count, listed
 from .._annotated.counts import Data
 from .._annotated.expression import open_expression
 from .._inmf.scaling import gain_of
@@ -17,7 +17,7 @@ from .._numerics.threads import thread_pool
 from .._warnings import warn
 from ._scored import Seed
 
-_ALIGNMENT_CELLS, _LEAST_NEIGHBORS, _MOST_NEIGHBORS = 20_000, 10, 100
+_ALIGNMENT_CELLS, _LEAST_DEFAULT, _MOST_DEFAULT = 20_000, 10, 100
 _AGREEMENT_FACTORS = 40
 _SMALLEST_BATCH = 20
 
@@ -53,7 +53,7 @@ def alignment(
     True
     """
     if n_neighbors is not None:
-        check_count("n_neighbors", n_neighbors)
+        check_count("n_neighbors", n_neighbors, most=MOST_NEIGHBORS)
     batches, points = batches_of(data, batch_key), embedding_of(data, embedding)
     sizes = np.bincount(batches.codes)
     # One stray batch would otherwise shrink the sample of all the others.
@@ -65,7 +65,7 @@ def alignment(
         return np.nan
     each = min(sizes[usable].min(), max(_ALIGNMENT_CELLS // n_batches, _SMALLEST_BATCH))
     rows = take_quotas(batches.codes, batches.codes, each * usable, np.random.default_rng(rng))
-    k = n_neighbors or max(1, min(int(np.clip(len(rows) // 100, _LEAST_NEIGHBORS, _MOST_NEIGHBORS)), each - 1))
+    k = n_neighbors or max(1, min(int(np.clip(len(rows) // 100, _LEAST_DEFAULT, _MOST_DEFAULT)), each - 1))
     with thread_pool(n_jobs) as pool:
         found = fair_neighbors(points[rows], k + 1, pool).indices[:, 1:]
     codes = batches.codes[rows]
@@ -106,7 +106,7 @@ def agreement(
     >>> si.metrics.agreement(adata) > 0.1
     True
     """
-    check_count("n_neighbors", n_neighbors)
+    check_count("n_neighbors", n_neighbors, most=MOST_NEIGHBORS)
     check_count("max_cells", max_cells)
     batches, points = batches_of(data, batch_key), embedding_of(data, embedding)
     usable = np.bincount(batches.codes) > 2 * n_neighbors

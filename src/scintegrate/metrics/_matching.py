@@ -5,7 +5,7 @@ import pandas as pd
 from mudata import MuData
 
 from .._annotated import modalities as read
-from .._annotated.checks import check_choice, check_count, check_key, listed
+from .._annotated.checks import MOST_NEIGHBORS, check_choice, check_count, check_key, listed
 from .._annotated.matching import StoredMatching, StoredSide, load_matching
 from .._annotated.modalities import PerModality
 from .._numerics.neighbors import Metric, nearest
@@ -15,6 +15,7 @@ from .._numerics.voting import vote
 from .._warnings import warn
 
 _VOTERS = 5
+_MAX_CELLS = 10_000
 
 
 def matching(
@@ -24,7 +25,7 @@ def matching(
     label_key: PerModality | None = None,
     n_neighbors: int = 50,
     metric: Metric = "cosine",
-    max_cells: int | None = None,
+    max_cells: int | None = _MAX_CELLS,
     matching_key: str | None = None,
     n_jobs: int | None = None,
 ) -> pd.Series:
@@ -44,8 +45,8 @@ def matching(
     metric
         `"cosine"` or `"euclidean"`.
     max_cells
-        Score a fixed random sample of this many cells a side. Each is still ranked exactly among all cells, which
-        for all cells takes time in proportion to their square.
+        Larger modalities are scored on a fixed random sample of this many cells, each still ranked exactly among all.
+        `None` scores every cell, in time that grows with their square.
     matching_key
         The `key_added` of the matching, where there are several.
     n_jobs
@@ -73,7 +74,7 @@ def matching(
     >>> bool(scores["foscttm"] < 0.25)
     True
     """
-    check_count("n_neighbors", n_neighbors, 0)
+    check_count("n_neighbors", n_neighbors, 0, MOST_NEIGHBORS)
     stored = load_matching(mdata, None, matching_key)
     directions = stored, stored.reversed()
     scores = dict.fromkeys(["foscttm", "neighborhood_overlap", "label_transfer_accuracy"], np.nan)
@@ -98,7 +99,7 @@ def neighborhood_overlap(
     *,
     pair_key: str | None = None,
     metric: Metric = "cosine",
-    max_cells: int | None = None,
+    max_cells: int | None = _MAX_CELLS,
     matching_key: str | None = None,
     n_jobs: int | None = None,
 ) -> pd.Series:

@@ -5,10 +5,12 @@ from typing import Any
 
 import numpy as np
 from anndata import AnnData
+from scipy import sparse
 
 from .._annotated.checks import check_copyable, check_count
 from .._annotated.counts import Member, gene_mask, pick_matrix
 from .._annotated.modalities import LSI_KEY
+from .._blocks.logged import logged_batches
 from .._blocks.sources import open_source
 from .._blocks.store import Store
 from .._numerics.lsi import fit_lsi
@@ -18,6 +20,7 @@ logger = logging.getLogger("scintegrate")
 
 _DEPTH_CORRELATION = 0.75
 _MAX_COMPS = 1_000
+_BAND_CELLS = 2048
 
 
 def lsi(
@@ -76,9 +79,7 @@ def lsi(
     (300, 10)
     """
     matrix, peaks, from_raw = pick_matrix(adata, layer)
-    check_count("n_comps", n_comps)
-    if n_comps > _MAX_COMPS:
-        raise ValueError(f"n_comps can be up to {_MAX_COMPS:,}, but is {n_comps:,}.")
+    check_count("n_comps", n_comps, most=_MAX_COMPS)
     if copy:
         check_copyable(adata)
     if from_raw:
@@ -95,8 +96,15 @@ def lsi(
         )
 
     with Store(1 << 40) as store, thread_pool(n_jobs) as pool:
-        bands = (rows.to_scipy(len(peaks)) for rows in open_source(matrix, store, pool).read(0, adata.n_obs))
-        kept = [band if used.all() else band[:, used] for band in bands]
+        source = open_source(matrix, store, pool)
+        if logged_batches(source, np.zeros(adata.n_obs, np.int32)):
+            raise ValueError("The values look log-normalised, but counts are needed. Pass layer= with their name.")
+
+        def read(start: int) -> sparse.csr_matrix:
+            parts = (rows.to_scipy(len(peaks)) for rows in source.read(start, min(start + _BAND_CELLS, adata.n_obs)))
+            return sparse.vstack([part if used.all() else part[:, used] for part in parts], format="csr")
+
+        kept = list(pool.map(read, range(0, adata.n_obs, _BAND_CELLS)))
         if not any(band.data.any() for band in kept):
             raise ValueError("The chosen peaks have no counts.")
         result = fit_lsi(kept, min(n_comps + 1, rank), np.random.default_rng(rng), pool)

@@ -20,6 +20,8 @@ from .._numerics.progress import progress_bar
 from ._decode import LAM, Default, Lam, Machine, MaskVar, Reading, decode, penalties, read_input
 from ._finish import MAX_ITER, TOL, Seed, check_stopping, finish, fit_to_the_end, stored_seed
 
+_MOST_STARTS = 200
+
 
 def consensus_inmf(
     data: Data,
@@ -74,7 +76,7 @@ def consensus_inmf(
     """
     check_key_added(key_added)
     check_stopping(max_iter, tol)
-    check_count("n_starts", n_starts, 2)
+    check_count("n_starts", n_starts, 2, _MOST_STARTS)
     generator = np.random.default_rng(rng)
     data = copy_of(data) if copy else data
     reading = Reading(batch_key, flavor, layer, values, mask_var, n_top_genes, measured, assay_key)

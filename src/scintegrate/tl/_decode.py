@@ -172,7 +172,7 @@ def decode(
         if len(counts.members) > 1 and reading.assay_key is None and reading.measured is None:
             assays = merge_alike(assays, moments, measured, kinds.names)
             logger.info("Taking the %d data sets for %d assays.", len(counts.members), assays.max() + 1)
-        scale = root_mean_square(moments) if reading.flavor == LIGER2 else pooled_deviation(moments, measured, assays)
+        scale = own_scale(reading.flavor, moments, measured, assays)
         scale[ready_to_factorise(kinds, reading.flavor)] = 1
         yield Decoded(
             counts,
@@ -187,6 +187,11 @@ def decode(
             scale.astype(np.float32),
             reader,
         )
+
+
+def own_scale(flavor: str, moments: Moments, measured: NDArray, assays: NDArray) -> NDArray[np.float64]:
+    """Return the scale that the flavor gives each gene in each batch of a fit."""
+    return root_mean_square(moments) if flavor == LIGER2 else pooled_deviation(moments, measured, assays)
 
 
 def ready_to_factorise(kinds: Kinds, flavor: str) -> NDArray[np.bool_]:

@@ -14,9 +14,9 @@ from .._annotated.model import Model
 from .._annotated.values import Values
 from .._inmf.flavors import LIGER2
 from .._inmf.problem import Factors, Problem, Sums
-from .._inmf.products import padded
 from .._inmf.scaling import gain_of, root_mean_square
 from .._inmf.solver import Fit
+from .._numerics.products import padded
 from ._decode import Decoded, Lam, Machine, penalties, ready_to_factorise
 from ._finish import MAX_ITER, TOL, Seed, check_stopping, fit_to_the_end, stored_seed
 from ._place import MIN_COVERAGE, decode_for, match_genes, place

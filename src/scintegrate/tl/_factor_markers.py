@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from .._annotated.batches import Batches, BatchKey
 from .._annotated.cells import fitted_cells, labels_of
-from .._annotated.checks import check_count, check_non_negative
+from .._annotated.checks import check_count, check_non_negative, listed
 from .._annotated.counts import Data, copy_of
 from .._annotated.expression import Expression, open_expression
 from .._annotated.factors import MARKERS, factor_names, named, store_tables
@@ -135,6 +135,11 @@ def find_markers(
     samples = np.full(len(codes), -1)
     samples[rows] = places
     expression = open_expression(cells, batches, layer, n_jobs, key)
+    if not expression.counts.genes.isin(model.genes).any():
+        raise ValueError(
+            f"The result {key!r} is stale: none of its genes ({listed(model.genes, 3)}) is in the matrix, so they were "
+            "renamed or removed. Run si.tl.inmf again."
+        )
     *bulks, everyone = _pseudobulks(expression, batches, members_of(result.H), samples)
     comparisons = (compare_groups(bulk, everyone, kept % len(names), len(names)) for bulk in bulks)
     return _tables(model, expression.counts.genes, names, comparisons, n_genes, min_log2_fold_change)

@@ -17,7 +17,7 @@ from .._inmf.coordinates import apply_coordinates, fit_coordinates, within_batch
 from .._inmf.flavors import LIGER2
 from .._inmf.problem import Factors, Problem
 from .._inmf.projector import Projector, orthonormal_basis
-from .._inmf.solution import Gauge, collect_cells
+from .._inmf.solution import Gauge, collect_cells, converted_in_place
 from .._inmf.solver import Fit, iterate
 from .._numerics.progress import progress_bar
 from .._warnings import ConvergenceWarning, warn
@@ -64,21 +64,21 @@ def fit_to_the_end(decoded: Decoded, problem: Problem, start: Factors, max_iter:
     return fit
 
 
-def _projector(decoded: Decoded, problem: Problem, W: NDArray, V: NDArray) -> Projector:
+def _projector(decoded: Decoded, problem: Problem, W: NDArray, factors: Factors) -> Projector:
     assays = decoded.assays
     if not assays.any():
         return Projector(orthonormal_basis(W)[None], assays)
     bridging = bridging_genes(decoded.measured, assays)
-    return Projector(bridge_assays(decoded.cells, problem, decoded.moments, W, V, assays, bridging), assays)
+    return Projector(bridge_assays(decoded.cells, problem, decoded.moments, factors, assays, bridging), assays)
 
 
 def finish(
     decoded: Decoded, problem: Problem, fit: Fit, gauge: Gauge, rng: np.random.Generator
 ) -> tuple[Model, NDArray[np.float32], NDArray[np.float32]]:
-    """Return the model, H and the aligned embedding."""
+    """Return the model, H and the aligned embedding. The fit is used up."""
     batches, pool = decoded.counts.batches, decoded.reader.pool
-    W, V = gauge.of_loadings(fit.factors.W), gauge.of_loadings(fit.factors.V)
-    projector = None if decoded.flavor == LIGER2 else _projector(decoded, problem, W, V)
+    W = gauge.of_loadings(fit.factors.W)
+    projector = None if decoded.flavor == LIGER2 else _projector(decoded, problem, W, fit.factors)
     H, embedding = collect_cells(decoded.cells, problem, fit.factors, gauge, projector, solved=True)
     decoded.reader.release()
     alignment: Alignment
@@ -96,9 +96,9 @@ def finish(
         genes=decoded.counts.genes[decoded.columns],
         batches=batches.names,
         W=W,
-        V=V,
+        V=converted_in_place(fit.factors.V, gauge.of_loadings),
         A=gauge.of_gram(fit.sums.A),
-        B=gauge.of_usage(fit.sums.B),
+        B=converted_in_place(fit.sums.B, gauge.of_usage),
         scale=decoded.scale,
         measured=decoded.measured,
         shared=decoded.shared,

@@ -15,9 +15,9 @@ from .._annotated.inmf import DEFAULT_KEY, find_genes, load_model, store_result
 from .._annotated.model import Model
 from .._annotated.values import Values
 from .._inmf.problem import Factors
-from .._inmf.products import padded
 from .._inmf.solution import standard_gauge
 from .._inmf.start import default_sample_size, find_start
+from .._numerics.products import padded
 from ._decode import LAM, Decoded, Default, Lam, Machine, MaskVar, Reading, decode, penalties, read_input
 from ._finish import MAX_ITER, TOL, Seed, check_stopping, counting_iterations, finish, fit_to_the_end, stored_seed
 

@@ -21,15 +21,17 @@ from .._inmf.anchors import apply_anchors, as_reference, find_anchors
 from .._inmf.centroid import CentroidAlignment, align_centroids
 from .._inmf.coordinates import apply_coordinates
 from .._inmf.flavors import FLAVORS, LIGER2
+from .._inmf.genes import Moments
 from .._inmf.problem import Factors, Problem
 from .._inmf.projector import Projector
 from .._inmf.quantile import align_quantiles
 from .._inmf.scaling import root_mean_square
 from .._inmf.solution import collect_cells, unchanged_gauge
 from .._inmf.tempering import temper
+from .._numerics.neighbors import unit_rows
 from .._warnings import warn
 from ._align import warn_of_uncorrected
-from ._decode import Decoded, Machine, ready_to_factorise
+from ._decode import Decoded, Machine, own_scale, ready_to_factorise
 
 logger = logging.getLogger("scintegrate")
 MIN_COVERAGE = 0.2
@@ -68,24 +70,30 @@ def _why_unmatched(wanted: pd.Index, genes: pd.Index, found: int) -> str:
         return f"Genes are Ensembl ids in the {ids} and symbols in the {symbols}. Set var_names to the model's kind."
     if model_ids and wanted.str.split(".").str[0].isin(genes.str.split(".").str[0]).sum() > 2 * found:
         return "The Ensembl ids differ in their version suffixes. Give them the model's."
+    examples = "" if found else f": the model has names such as {wanted[0]!r}, and the data {genes[0]!r}"
     return (
-        f"That is too few to place cells: the model has names such as {wanted[0]!r}, and the data {genes[0]!r}. "
-        "Lower min_coverage for a targeted panel, or use si.tl.synmatch where features differ in kind."
+        f"That is too few to place cells{examples}. Lower min_coverage for a targeted panel, or use si.tl.synmatch "
+        "where features differ in kind."
     )
 
 
-def likest_batches(model: Model, measured: NDArray[np.bool_], values: NDArray, like: Any) -> NDArray[np.intp]:
-    """Return, for each new batch, a batch of the model whose assay it is taken to be."""
+def likest_batches(model: Model, measured: NDArray, values: NDArray, moments: Moments, like: Any) -> NDArray[np.intp]:
+    """Return, for each new batch, a batch of the model whose assay it is taken to be.
+
+    The kind of values decides, then the features, and then how alike the genes' scales are.
+    """
     if like is not None:
-        check_key(str(like), model.batches, "the model's batches")
         return np.full(len(measured), model.batches.get_loc(str(like)))
     known = np.unique(model.assays, return_index=True)[1]
-    sizes = np.bincount(model.assays, model.n_cells)[model.assays[known]]
-    chosen = []
-    for genes, kind in zip(measured, values, strict=True):
-        differences = (model.measured[known] != genes).sum(axis=1)
-        chosen.append(known[np.lexsort((-sizes, differences, model.values[known] != kind))[0]])
-    return np.array(chosen)
+    chosen = np.zeros(len(measured), np.intp)
+    if len(known) == 1:
+        return chosen
+    for batch, own in enumerate(own_scale(model.flavor, moments, measured, np.arange(len(measured)))):
+        scales = np.vstack([own, model.scale[known]])[:, measured[batch]]
+        scales = unit_rows(scales - scales.mean(axis=1, keepdims=True))
+        features, kinds = (model.measured[known] != measured[batch]).sum(axis=1), model.values[known] != values[batch]
+        chosen[batch] = known[np.lexsort((-scales[1:] @ scales[0], features, kinds, model.energy[known] == 0))[0]]
+    return chosen
 
 
 def _assay_scale(model: Model, batch: int) -> NDArray:
@@ -99,16 +107,18 @@ def decode_for(
     model: Model, counts: Counts, columns: NDArray, measured: NDArray, values: Values, like: Any, machine: Machine
 ) -> Iterator[Decoded]:
     """Read new cells on the model's genes, and scale them as the model's cells of their assay were."""
+    if like is not None:
+        check_key(str(like), model.batches, "the model's batches")
     flavor = FLAVORS[model.flavor]
     with machine.reader(counts, len(columns), model.n_comps, 0) as reader:
         kinds = settle_values(counts, reader, values)
-        likest = likest_batches(model, measured, kinds.names, like)
+        cells, moments = reader.cells(kinds.transform(flavor.target_sum, log=flavor.log), columns)
+        likest = likest_batches(model, measured, kinds.names, moments, like)
         if (unlike := kinds.names != model.values[likest]).any() and values is None:
             raise ValueError(
                 f"The model was fitted to values={model.values[likest][unlike][0]!r}, and these are counts. Prepare "
                 "them in the same way, and pass that as values=."
             )
-        cells, moments = reader.cells(kinds.transform(flavor.target_sum, log=flavor.log), columns)
         scale = model.scale[likest]
         if model.flavor == LIGER2:  # a gene that the reference barely expressed would otherwise swamp the rest
             scales = {batch: _assay_scale(model, batch) for batch in np.unique(likest)}

@@ -52,7 +52,7 @@ def project(
         The query's batches. By default it is one.
     like
         Where the reference has several assays, one of its batches whose assay the query shares. By default it is the
-        assay whose features are most like the query's.
+        assay whose features and their scales are most like the query's.
     min_coverage
         The least share of the model's genes that the query must have.
     layer, values, measured, n_jobs, memory_limit, scratch_dir, client, progress, rng, key_added, copy
@@ -91,7 +91,9 @@ def project(
                 decoded.cells, problem, embedding, known.bases[0], centre, generator, decoded.reader.pool
             )
     params = {"layer": layer, "coverage": coverage, "rng": stored_seed(rng)}
-    store_result(query, counts, columns, model, H, embedding, key=key_added, batch_key=batch_key, params=params)
+    store_result(
+        query, counts, columns, model, H, embedding, key=key_added, batch_key=batch_key, params=params, projected=True
+    )
     for member in counts.members if novelty is not None else ():
         member.adata.obs[novelty_key(key_added)] = novelty[member.rows]  # type: ignore[index]
     return query if copy else None

@@ -15,7 +15,7 @@ from .._inmf.flavors import LIGER2
 from .._inmf.held_out import fewest_that_suffice, held_out_errors
 from .._numerics.progress import progress_bar
 from .._warnings import warn
-from ._decode import LAM, Default, Machine, MaskVar, Reading, decode, penalties, read_input
+from ._decode import LAM, MOST_FACTORS, Default, Machine, MaskVar, Reading, decode, penalties, read_input
 from ._finish import Seed, stored_seed
 
 _CANDIDATES = (*range(2, 9), *range(10, 23, 2), 25, 28, 32, 36, 40, 45, 50)
@@ -70,7 +70,7 @@ def suggest_k(
     5
     """
     for candidate in candidates if candidates is not None else ():
-        check_count("each of candidates", candidate)
+        check_count("each of candidates", candidate, most=MOST_FACTORS)
     if candidates is not None and len(set(candidates)) < 2:
         raise ValueError("candidates must hold at least two numbers of factors.")
     generator = np.random.default_rng(rng)
@@ -92,6 +92,7 @@ def suggest_k(
                 decoded.cells, problem, [1, *tried], _SAMPLE_SIZE, generator, decoded.reader.pool, bar.update
             )
 
+    errors = errors.clip(1e-6 * problem.energy.sum())  # a perfect fit leaves only rounding, of either sign
     baseline, errors = errors[0].mean(), errors[1:]
     chosen, best = tried[fewest_that_suffice(errors.mean(axis=1), baseline)], errors[errors.mean(axis=1).argmin()]
     if chosen == tried[-1]:

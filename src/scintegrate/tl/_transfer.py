@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from .._annotated.checks import check_count, check_key_added
+from .._annotated.checks import MOST_NEIGHBORS, check_count, check_key_added
 from .._annotated.counts import Data
 from .._annotated.inmf import DEFAULT_KEY, embedding_key
 from .._annotated.matching import check_takes_results, is_matched, load_matching
@@ -46,7 +46,7 @@ def transfer(
         Names of modalities or data sets. For an AnnData: one or more of its batches, a boolean mask of its cells, or
         another AnnData, such as the reference. By default the target is the rest of `data`.
     layer
-        The layer to read features from, in place of `X`.
+        The layer to read features from, in place of `X`, or `"raw"`.
     use_rep
         The `obsm` key of a shared embedding. By default the matching is used if there is one, and else `"X_inmf"`.
     n_neighbors
@@ -104,7 +104,7 @@ def _wants_matching(mdata: Data, source: str, target: str, matching_key: str | N
 
 
 def _embedded_route(data: Data, source: Any, target: Any, use_rep: str, n_neighbors: int, n_jobs: int | None) -> Route:
-    check_count("n_neighbors", n_neighbors)
+    check_count("n_neighbors", n_neighbors, most=MOST_NEIGHBORS)
     giving, taking = find_side(data, source, "source", use_rep), find_side(data, target, "target", use_rep)
     if target is None and giving.adata is taking.adata:
         taking = Side(taking.adata, np.setdiff1d(taking.rows, giving.rows))

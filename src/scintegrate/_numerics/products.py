@@ -10,7 +10,7 @@ import numba
 import numpy as np
 from numpy.typing import NDArray
 
-from .._numerics.jit import kernel
+from .jit import kernel
 from .simd import REGISTER, load, multiply_add, store, zeros
 
 Table = NDArray[np.float32]

@@ -1,0 +1,34 @@
+"""The leading eigenvectors of a large symmetric matrix, from its products with a few dozen vectors at a time."""
+
+from collections.abc import Callable
+
+import numpy as np
+from numpy.typing import NDArray
+
+_MOST_STEPS = 16
+_TOL = 1e-2
+
+
+def leading_eigenvectors(
+    times: Callable[[NDArray], NDArray], size: int, count: int, width: int, rng: np.random.Generator
+) -> NDArray[np.float32]:
+    """Return `count` eigenvectors of a positive semi-definite matrix by block Lanczos, with blocks of `width`.
+
+    It stops when a step raises no eigenvalue by more than 1%. Eigenvalues that lie closer than that, as those of
+    noise do, get vectors that are mixtures of theirs.
+    """
+    most = min(_MOST_STEPS, size // width)
+    basis, projected = np.empty((most * width, size), np.float32), np.zeros((most * width, most * width))
+    block, previous = rng.standard_normal((size, width), np.float32), np.zeros(count)
+    for step in range(most):
+        done, end = step * width, (step + 1) * width
+        for _ in range(2):  # once would leave rounding errors as large as a small remainder
+            block = np.linalg.qr(block - basis[:done].T @ (basis[:done] @ block))[0]
+        basis[done:end] = block.T
+        block = times(block)
+        projected[:end, done:end] = basis[:end] @ block
+        values, vectors = np.linalg.eigh(projected[:end, :end], "U")
+        if (values[-count:] - previous <= _TOL * values[-count:] + 1e-7 * values[-1]).all():
+            break
+        previous = values[-count:]
+    return basis[:end].T @ vectors[:, -count:].astype(np.float32)
