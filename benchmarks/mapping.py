@@ -164,11 +164,12 @@ def alignments(options):
     inputs = {task: tool.load(path(options, task)) for task in TASKS}
     simulated = si.datasets.simulate_trajectory(4000, n_batches=4, batch_effect=0.2)
     for task, (adata, labels) in (inputs | {"trajectory": (simulated, simulated.obs["cell_type"].to_numpy())}).items():
-        adata.obs["cell_type"], adata.obsm["X_pca"] = labels, tool.pca(adata, 0)
+        adata.obs["cell_type"], adata.obsm["X_pca"] = np.where(labels == "unknown", None, labels), tool.pca(adata, 0)
         si.tl.inmf(adata, "batch", flavor="liger2")
         adata.obsm["centroid"] = adata.obsm["X_inmf"]
         adata.obsm["quantile"] = si.tl.align(adata, "quantile", copy=True).obsm["X_inmf"]
-        tables[task] = si.metrics.integration(adata, ["centroid", "quantile"], batch_key="batch", label_key="cell_type")
+        wanted = ["nmi", "ari", "clisi", "isolated_label_f1", "pcr", "ilisi"]
+        tables[task] = si.metrics.integration(adata, ["centroid", "quantile"], label_key="cell_type", metrics=wanted)
     print(pd.concat(tables).round(2).to_string(), flush=True)
 
 

@@ -14,7 +14,6 @@ import nbformat
 from nbclient import NotebookClient
 
 STAND_INS = """
-%reset -f
 import pandas as pd
 import scintegrate as si
 

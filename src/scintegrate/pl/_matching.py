@@ -14,6 +14,8 @@ from .._annotated.checks import check_count
 from .._annotated.matching import confidence_key, load_matching
 from .._annotated.modalities import PerModality, for_each, representation
 from .._numerics.mixing import cross_counts
+from .._numerics.neighbors import unit_rows
+from .._synmatch.geometry import FEW_FEATURES
 from ._canvas import BLUE, FONT, ORANGE, Drawn, colors_of, finish, heatmap, legend, legend_width, palette, panels, text
 from ._scatter import basis_key, drawing_order, lay_out, scatter_labels
 
@@ -68,7 +70,8 @@ def matching(
         points = (
             embedding_of(side.adata, name)[:, :2] if given else representation(side.adata, side.name, side.use_rep)[1]
         )
-        xy = lay_out(points, "pca")
+        # Wider representations are matched by direction, and depth would otherwise fill the picture.
+        xy = lay_out(unit_rows(points) if points.shape[1] > FEW_FEATURES else points, "pca")
         places.append((xy - xy.min(axis=0)) / np.maximum(np.ptp(xy, axis=0), 1e-30) + [_GAP * len(places), 0])
         titles.append(f"{text(side.name)} ({text(name) if given else 'PCA'})")
 
