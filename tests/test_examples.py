@@ -32,3 +32,4 @@ def test_readme_example():
     names = {}
     exec(re.search(r"```python\n(.*?)```", (Path(__file__).parents[1] / "README.md").read_text(), re.DOTALL)[1], names)
     assert names["adata"].obsm["X_inmf"].shape == (3000, 30)
+    assert "cell_type_transferred" in names["mdata"]["atac"].obs

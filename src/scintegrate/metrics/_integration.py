@@ -41,7 +41,7 @@ def integration(
 ) -> pd.DataFrame:
     """Score embeddings by the metrics of the LIGER2 paper, through scib-metrics.
 
-    It needs the extra `scintegrate[metrics]`, and changes nothing in `data`.
+    It needs scib-metrics, from the `metrics` extra, and changes nothing in `data`.
 
     Parameters
     ----------

@@ -39,7 +39,7 @@ def load_scib() -> ModuleType:
         import scib_metrics
     except ImportError as error:
         raise ImportError(
-            "si.metrics.integration needs scib-metrics. Install it with: pip install 'scintegrate[metrics]'"
+            "si.metrics.integration needs scib-metrics. Install it with: pip install scib-metrics"
         ) from error
     return scib_metrics
 

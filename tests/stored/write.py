@@ -1,0 +1,24 @@
+"""Write the files that this release stores, from simulated cells, into a new folder that is named after it."""
+
+from pathlib import Path
+
+import scintegrate as si
+
+folder = Path(__file__).parent / si.__version__
+folder.mkdir()
+
+adata = si.datasets.simulate_batches(120, n_genes=40, n_batches=2, n_types=3, depth=300)
+del adata.obsm["true_usage"], adata.varm
+si.tl.inmf(adata, "batch", n_comps=5)
+si.tl.inmf(adata, "batch", n_comps=3, flavor="liger2", key_added="centroid")
+si.tl.inmf(adata, "batch", n_comps=2, flavor="liger2", key_added="quantile")
+si.tl.align(adata, "quantile", key="quantile")
+si.tl.project(adata, si.get.model(adata), key_added="projected")
+si.tl.factor_markers(adata)
+si.tl.factor_association(adata, "cell_type")
+si.io.write(adata, folder / "result.h5ad")
+si.io.save_model(adata, folder / "model.inmf.h5")
+
+mdata = si.datasets.simulate_modalities(80, n_features=(6, 5), n_types=3)
+si.tl.synmatch(mdata, label_key="cell_type")
+si.io.write(mdata, folder / "matched.h5mu")
