@@ -40,7 +40,7 @@ def check_count(name: str, value: Any, least: int = 1, most: int | None = None) 
     """Refuse anything but a whole number from `least` to `most`."""
     if not isinstance(value, Integral) or isinstance(value, bool) or value < least:
         raise ValueError(f"{name} must be a whole number of at least {least}, but is {value!r}.")
-    if most is not None and value > most:
+    if most is not None and int(value) > most:
         raise ValueError(f"{name}={value} is above the limit of {most:,}.")
 
 

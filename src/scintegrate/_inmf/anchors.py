@@ -50,7 +50,7 @@ class Reference:
 
     unaligned: NDArray[np.float32]
     places: NDArray[np.float32]
-    sizes: NDArray[np.floating]
+    sizes: NDArray
 
 
 def as_reference(anchors: Anchors, rng: np.random.Generator) -> Reference:

@@ -39,7 +39,9 @@ class Projector:
         if coverage < 1:  # least squares on the genes that were measured
             whole = basis.T @ basis
             table = table @ np.linalg.pinv(0.95 * table.T @ table + 0.05 * coverage * whole, 1e-6) @ whole
-        lengths = np.sqrt(np.concatenate([squared_norms(*rows, gain) for _, rows in parts]) / coverage)
+        lengths = np.sqrt(
+            np.concatenate([squared_norms(rows[0], rows[1], rows[2], gain) for _, rows in parts]) / coverage
+        )
         weights = (1 / np.where(lengths > 0, lengths, np.inf)).astype(np.float32)[:, None]
         projected = project(parts, padded(table), gain, block.n_cells)[:, : basis.shape[1]] * weights
         return UnitRows(projected, parts, gain, weights)

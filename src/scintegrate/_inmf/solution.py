@@ -73,7 +73,8 @@ class _Collect(Job):
         if block.usage is None or not self.solved:  # a worker that was lost took its H along
             solve_block(block, parts, problem, self.factors, TIGHTEST, cold=True)
         usage, block.usage = self.gauge.of_usage(block.usage), None  # type: ignore[arg-type]
-        return block.cells, usage, self.projector and self.projector.rows(problem, block, parts).projected
+        projected = None if self.projector is None else self.projector.rows(problem, block, parts).projected
+        return block.cells, usage, projected
 
 
 def collect_cells(
