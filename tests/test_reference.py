@@ -117,6 +117,21 @@ def test_transfer_calls_a_missing_type_unknown(pair):
     assert "unknown" not in set(query.obs["cell_type_transferred"])
 
 
+def test_an_empty_cell_is_unknown(pair):
+    reference, query = pair
+    query = with_matrix(query, dense(query.X) * (np.arange(query.n_obs) > 0)[:, None])
+    si.tl.project(query, fitted(reference, n_comps=10))
+    si.tl.transfer(query, "cell_type", source=reference)
+    assert query.obs["cell_type_transferred"].iloc[0] == "unknown"
+    assert query.obs["cell_type_transferred_confidence"].iloc[0] < 0.01
+
+
+def test_a_reference_stacked_with_its_query_is_stale(pair):
+    si.tl.project(pair[1], fitted(pair[0]))
+    with pytest.raises(ValueError, match="stale"):
+        si.get.usage(ad.concat(pair, uns_merge="same"))
+
+
 def test_transfer_between_batches_imputes_at_any_scale(counts):
     si.tl.transfer(fitted(counts), "true_usage", source="batch0", target=["batch1"])
     imputed = counts.obsm["true_usage_transferred"]

@@ -46,8 +46,9 @@ def test_a_model_file_still_projects_and_extends(release):
     adata, model = result(release), si.io.load_model(STORED / release / "model.inmf.h5")
     query = si.tl.project(adata, model, copy=True)
     np.testing.assert_allclose(query.obsm["inmf_H"], adata.obsm["projected_H"], atol=0.05)
-    si.tl.extend(query, model)
-    assert list(si.get.model(query).batches) == ["batch0", "batch1", "all"]
+    query.obs["new"] = query.obs["batch"].cat.codes
+    si.tl.extend(query, model, batch_key="new")
+    assert list(si.get.model(query).batches) == ["batch0", "batch1", "0", "1"]
     assert accuracy(adata, query) > 0.9
 
 

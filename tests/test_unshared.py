@@ -54,6 +54,36 @@ def test_a_mapping_of_samples_is_fitted_as_their_concatenation(counts):
     np.testing.assert_allclose(stacked, fitted(counts).obsm["X_inmf"], atol=1e-4)
 
 
+def test_samples_with_filtered_genes_or_one_type_are_one_assay():
+    counts = si.datasets.simulate_batches(900, n_genes=1000, n_types=4, batch_effect=0.2)
+    samples = {name: counts[counts.obs["batch"] == name] for name in MEASURED}
+    samples["batch1"] = samples["batch1"][samples["batch1"].obs["cell_type"] == "type1"]
+    samples["batch2"] = samples["batch2"][:, np.sort(np.argsort(dense(samples["batch2"].X).sum(axis=0))[120:])]
+    si.tl.inmf(samples, n_comps=8)
+    assert not si.get.model(samples).assays.any()
+    assert accuracy(samples["batch0"], samples["batch1"]) > 0.95
+
+
+def test_species_with_genes_of_their_own_are_joined(real_data):
+    adata = ad.read_h5ad(real_data / "batches" / "baron_pancreas.h5ad")[::2].copy()
+    measured = {batch: f"in_{species}" for batch, species in adata.obs[["batch", "species"]].to_numpy()}
+    fitted(adata, n_comps=None, measured=measured)
+    assert accuracy(adata[adata.obs["species"] == "human"], adata[adata.obs["species"] == "mouse"]) > 0.8
+
+
+def test_a_panel_is_an_assay_in_a_file_too(counts, tmp_path):
+    counts[:300].write_h5ad(tmp_path / "rna.h5ad")
+    counts[300:, :40].write_h5ad(tmp_path / "panel.h5ad")
+    adata = fitted(si.io.open([tmp_path / "rna.h5ad", tmp_path / "panel.h5ad"]))
+    assert si.get.model(adata).assays.tolist() == [0, 1, 1]
+
+
+def test_objects_with_unlike_profiles_are_assays():
+    cells = si.datasets.simulate_batches(600, n_genes=300, n_batches=2, batch_effect=1.5)
+    si.tl.inmf(data := {"rna": cells[:300], "activity": cells[300:]}, n_comps=8)
+    assert si.get.model(data).assays.tolist() == [0, 1]
+
+
 def test_a_query_is_taken_for_the_assay_that_it_resembles():
     cells = si.datasets.simulate_batches([900, 400], n_genes=400, n_types=4, batch_effect=1.5)
     reference, query = fitted(cells[:1100].copy(), assay_key="batch", n_comps=10), cells[1100:]

@@ -20,7 +20,7 @@ from .model import is_model_entry
 def fit_params(data: Data, key: str = DEFAULT_KEY) -> Mapping[str, Any]:
     """Return the parameters of a stored fit, or nothing if there is none."""
     entry = objects_of(data)[0].uns.get(key)
-    return entry["params"] if is_model_entry(entry) else {}
+    return entry.get("params", {}) if is_model_entry(entry) else {}
 
 
 def fitted_cells(result: StoredResult) -> Data:

@@ -94,7 +94,7 @@ def store_result(
 def _entry(adata: AnnData, key: str) -> Any:
     if not is_model_entry(adata.uns.get(key)):
         others = [name for name, entry in adata.uns.items() if is_model_entry(entry)]
-        lost = " Concatenating drops it, unless uns_merge='same' is passed." * (usage_key(key) in adata.obsm)
+        lost = " Concatenating keeps it only for one fit, with uns_merge='same'." * (usage_key(key) in adata.obsm)
         advice = f"Pass key= one of {listed(others)}." if others else f"Run si.tl.inmf first.{lost}"
         raise KeyError(f"There is no iNMF result in uns[{key!r}]. {advice}")
     return adata.uns[key]
@@ -140,8 +140,12 @@ def load_result(data: Data, key: str = DEFAULT_KEY) -> StoredResult:
     usages, labels = [], []
     for adata in objects:
         check_not_backed_view(adata)
-        params = dict(_entry(adata, key)["params"])
-        if usage_key(key) not in adata.obsm or not np.array_equal(adata.uns[key]["W"], model.W):
+        params = dict(_entry(adata, key).get("params", {}))
+        if (
+            usage_key(key) not in adata.obsm
+            or "batch_key" not in params
+            or not np.array_equal(adata.uns[key]["W"], model.W)
+        ):
             raise _stale(key, "its parts come from different fits, or some were deleted")
         usages.append(np.asarray(adata.obsm[usage_key(key)], np.float32))
         labels.append(as_names(column(adata.obs, params["batch_key"], "adata.obs, which held the batches of the fit")))

@@ -15,12 +15,12 @@ from .._numerics.voting import distance_weights
 from .batches import as_names, column
 from .checks import check_key, check_not_backed_view
 from .counts import Data, datasets_of
-from .inmf import load_model, load_result, novelty_key, same_space
+from .inmf import load_model, load_result, novelty_key, same_space, usage_key
 from .model import is_model_entry
 from .transfer import Route
 
 _USUAL_GAP, _LARGEST_GAP = 0.75, 1.5
-_MOST_FOR_SPACING = 20_000
+_MOST_FOR_SPACING, _MOST_NOVEL = 20_000, 100
 _BOTH_SIGNS = 1.4  # a place apart and unexplained genes each make the other more telling
 
 
@@ -80,6 +80,8 @@ def neighbor_route(source: Side, target: Side, use_rep: str, n_neighbors: int, p
     if novelty_key(key) in target.adata.obs and source.adata is not target.adata:
         by_genes = column(target.adata.obs, novelty_key(key)).to_numpy(np.float32)
         novelty = np.fmax(np.fmax(novelty, by_genes), (novelty + by_genes) / _BOTH_SIGNS)
+    if usage_key(key) in target.adata.obsm:  # a cell without counts in the model's genes is like nothing
+        novelty[~np.asarray(target.adata.obsm[usage_key(key)]).any(axis=1)] = _MOST_NOVEL
     return Route(source.adata, target.adata, weights, 1 / (1 + novelty**4), novelty > 1)
 
 
@@ -98,4 +100,4 @@ def _gap(references: NDArray, queries: NDArray, found: Neighbors, pool: Pool) ->
     around = nearest(queries[judged], queries, k=k, pool=pool).graph(len(judged))
     gap = np.linalg.norm(around @ offsets, axis=1) / np.maximum(around @ spacing, 1e-12)
     # Across assays every cell is somewhat off, and only those far more so are new.
-    return (gap / np.clip(2 * np.median(gap), _USUAL_GAP, _LARGEST_GAP)).clip(0, 100)
+    return (gap / np.clip(2 * np.median(gap), _USUAL_GAP, _LARGEST_GAP)).clip(0, _MOST_NOVEL)

@@ -32,7 +32,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     try:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: print(f"warning: {message}", file=sys.stderr)
-            for notice in (FutureWarning, DeprecationWarning):  # meant for programmers
+            for notice in (FutureWarning, DeprecationWarning, PendingDeprecationWarning):  # meant for programmers
                 warnings.simplefilter("ignore", notice)
             options.run(options)
     except (KeyError, MemoryError, OSError, RuntimeError, TypeError, ValueError, ImportError) as error:

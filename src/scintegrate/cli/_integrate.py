@@ -17,6 +17,7 @@ def add_parser(subparsers: Any) -> argparse.ArgumentParser:
     add(
         "-b", "--batch-key", action="append", metavar="COLUMN", help="obs column of batches (default: each file is one)"
     )
+    add("--assay-key", metavar="COLUMN", help=f"obs column of assays, such as '{_FILE_COLUMN}' if each file is one")
     add("--layer", help="layer that holds the counts, or 'raw' (default: X)")
     add("--values", choices=["counts", "normalized", "scaled"], help="what the matrix holds (default: checked counts)")
     add("--flavor", choices=["anchored", "liger2"], help="liger2 is the published method (default: anchored)")
@@ -36,17 +37,20 @@ def add_parser(subparsers: Any) -> argparse.ArgumentParser:
 def run(options: argparse.Namespace) -> None:
     """Open, fit and save."""
     inputs, output = options.inputs, options.output
-    if len(inputs) == 1 and not options.batch_key:
-        raise ValueError("One input needs --batch-key, the obs column that says which batch each cell is from.")
     if output.exists() and not options.overwrite and output.resolve() not in [path.resolve() for path in inputs]:
         raise FileExistsError(f"{output} exists. Pass --overwrite to replace it.")
 
     from .. import io, tl
+    from .._annotated.checks import listed
     from ..io._write import check_output
 
     adata = io.open(inputs if len(inputs) > 1 else inputs[0], layer=options.layer, label=_FILE_COLUMN)
+    if len(inputs) == 1 and not options.batch_key:
+        raise ValueError(
+            f"One input needs --batch-key, the obs column of each cell's batch. There is {listed(adata.obs.columns)}."
+        )
     check_output(adata, output)
-    passed = "values flavor n_comps lam n_top_genes max_iter n_jobs memory_limit scratch_dir rng".split()  # noqa: SIM905
+    passed = "assay_key values flavor n_comps lam n_top_genes max_iter n_jobs memory_limit scratch_dir rng".split()  # noqa: SIM905
     settings = {name: value for name in passed if (value := getattr(options, name)) is not None}
     tl.inmf(adata, options.batch_key or _FILE_COLUMN, **settings)
     io.write(adata, output, compression=options.compression)

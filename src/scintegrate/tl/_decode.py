@@ -10,22 +10,22 @@ from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
-import pandas as pd
 from numpy.typing import NDArray
 
-from .._annotated.batches import BatchKey, as_names, column
+from .._annotated.batches import BatchKey
 from .._annotated.checks import check_choice, check_count, check_non_negative, listed
 from .._annotated.counts import Counts, Data, Measured, gene_mask, read_counts
 from .._annotated.values import Kinds, Values, settle_values
 from .._blocks.memory import estimate_demand, share_memory
 from .._blocks.reader import Reader, Resources, open_reader
-from .._inmf.assays import bridging_genes, merge_alike
+from .._inmf.assays import bridging_genes
 from .._inmf.flavors import FLAVORS, LIGER2
 from .._inmf.genes import GeneRule, Moments
 from .._inmf.problem import Cells, Problem
 from .._inmf.scaling import gain_of, pooled_deviation, root_mean_square
 from .._inmf.start import default_sample_size
 from ..pp._select_genes import N_TOP_GENES, gene_rule
+from ._assays import find_assays
 
 logger = logging.getLogger("scintegrate")
 LAM = 5.0
@@ -157,7 +157,7 @@ def decode(
     size = n_comps or flavor.n_comps
     with machine.reader(counts, most_genes, size, sample_size or default_sample_size(size)) as reader:
         kinds = settle_values(counts, reader, reading.values)
-        assays = _assays(counts, reading, kinds)
+        assays = find_assays(counts, reader, kinds, reading.assay_key, reading.measured)
         bridging = shared & bridging_genes(counts.measured, assays)
         _check_overlap(counts, bridging if chosen is None else bridging & chosen)
         if chosen is None:
@@ -169,9 +169,6 @@ def decode(
             check_n_comps(n_comps, len(columns))
         cells, moments = reader.cells(kinds.transform(flavor.target_sum, log=flavor.log), columns)
         measured = counts.measured[:, columns]
-        if len(counts.members) > 1 and reading.assay_key is None and reading.measured is None:
-            assays = merge_alike(assays, moments, measured, kinds.names)
-            logger.info("Taking the %d data sets for %d assays.", len(counts.members), assays.max() + 1)
         scale = own_scale(reading.flavor, moments, measured, assays)
         scale[ready_to_factorise(kinds, reading.flavor)] = 1
         yield Decoded(
@@ -245,23 +242,3 @@ def _select_genes(counts: Counts, reader: Reader, kinds: Kinds, reading: Reading
         chosen |= rule.select(n_top, ~shared & (rule.select(n_top, everything).n_batches > 0)).chosen
     logger.info("Selected %d genes by %r.", chosen.sum(), rule.flavor)
     return chosen
-
-
-def _assays(counts: Counts, reading: Reading, kinds: Kinds) -> NDArray[np.int64]:
-    """Return a number for each of the groups of batches whose values are on one scale."""
-    codes, n_batches = counts.batches.codes, len(counts.batches)
-    labels = np.empty(len(codes), object)
-    for place, member in enumerate(counts.members):
-        key = reading.assay_key
-        labels[member.rows] = place if key is None else np.asarray(as_names(column(member.adata.obs, key)), object)
-    by_cell, by_batch = pd.factorize(labels)[0], np.empty(n_batches, np.int64)
-    by_batch[codes] = by_cell
-    if (mixed := (by_batch[codes] != by_cell) | (by_cell < 0)).any():
-        name = counts.batches.names[codes[mixed][0]]
-        raise ValueError(f"obs[{reading.assay_key!r}] must name one assay for each batch, and does not for {name!r}.")
-    stated = reading.measured is not None and reading.assay_key is None
-    keys = [
-        (assay, kind, own.tobytes() * stated)
-        for assay, kind, own in zip(by_batch, kinds.names, counts.measured, strict=True)
-    ]
-    return pd.factorize(pd.Series(keys))[0]

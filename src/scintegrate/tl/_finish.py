@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from .._annotated.checks import check_count, check_non_negative
 from .._annotated.model import Alignment, AnchoredAlignment, Model
 from .._inmf.anchors import apply_anchors, find_anchors
-from .._inmf.assays import bridging_genes
+from .._inmf.assays import bridging_genes, widely_measured
 from .._inmf.bridge import bridge_assays
 from .._inmf.centroid import align_centroids
 from .._inmf.coordinates import apply_coordinates, fit_coordinates, within_batch_variance
@@ -67,7 +67,8 @@ def fit_to_the_end(decoded: Decoded, problem: Problem, start: Factors, max_iter:
 def _projector(decoded: Decoded, problem: Problem, W: NDArray, factors: Factors) -> Projector:
     assays = decoded.assays
     if not assays.any():
-        return Projector(orthonormal_basis(W)[None], assays)
+        placing = widely_measured(decoded.measured, problem.n_cells)
+        return Projector(orthonormal_basis(W * placing[:, None])[None], assays)
     bridging = bridging_genes(decoded.measured, assays)
     return Projector(bridge_assays(decoded.cells, problem, decoded.moments, factors, assays, bridging), assays)
 

@@ -88,8 +88,8 @@ def inmf(
         a list of names. Its other features count as unmeasured, and not as zero.
     assay_key
         An `obs` column that groups batches by assay or species. The anchored flavor scales each group's genes by
-        themselves. By default the objects of a MuData or mapping are different assays, unless their features and
-        mean profiles agree. So are the batches that `measured` or `values` tell apart, and all else is one.
+        themselves. By default, objects and batches that `measured` tells apart are different assays if their features
+        or their mean profiles differ greatly, and so are those with different `values`. All else is one.
     unshared
         Whether features that only some batches measured take part (UINMF).
     max_iter, tol
