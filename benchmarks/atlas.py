@@ -7,14 +7,21 @@ FOLDER holds atlases from make_atlas.py: a200k.h5ad, a1m.h5ad, a1m_gz.h5ad (--co
 """
 
 import argparse
+import os
+import threading
+from contextlib import ExitStack
 from pathlib import Path
+from unittest.mock import patch
 
 import anndata as ad
 import numpy as np
+import psutil
 import scipy.sparse as sp
 from common import evict, in_new_process, neighbours, run_sections, show, timed, votes, warm
 
 import scintegrate as si
+from scintegrate._blocks.reader import Reader
+from scintegrate.tl import _finish, _inmf
 
 FIT = """
 import logging, sys, anndata, scintegrate as si
@@ -124,10 +131,33 @@ def arithmetic(options):
         )
 
 
-def cluster(options):
-    import os
-    import threading
+def costs(options):
+    """Time the stages of one fit."""
+    stages = {
+        Reader: ["moments", "cells"],
+        _inmf: ["find_start", "fit_to_the_end"],
+        _finish: ["collect_cells", "fit_coordinates", "apply_coordinates", "find_anchors", "apply_anchors"],
+    }
+    seconds = {}
 
+    def timing(function):
+        def call(*arguments, **settings):
+            seconds[function.__name__], result = timed(function, *arguments, **settings)
+            return result
+
+        return call
+
+    with ExitStack() as stack:
+        for owner, names in stages.items():
+            for name in names:
+                stack.enter_context(patch.object(owner, name, timing(getattr(owner, name))))
+        for name in ("a200k", "a1m", "a1m_1000"):
+            warm(path := options.folder / f"{name}.h5ad")
+            si.tl.inmf(adata := si.io.open(path), "batch")
+            show(name, passes=len(si.get.model(adata).objective), **seconds)
+
+
+def cluster(options):
     from distributed import Client, LocalCluster
 
     warm(path := options.folder / "a1m.h5ad")
@@ -138,8 +168,17 @@ def cluster(options):
     ):
         for own in (None, client):
             si.tl.inmf(si.io.open(options.folder / "a200k.h5ad"), "batch", client=own)
-        local, _ = timed(si.tl.inmf, adata, "batch", n_jobs=2, key_added="local")
-        remote, _ = timed(si.tl.inmf, adata, "batch", client=client)
+
+        def fit_warm(**settings):
+            warm(path)
+            before = psutil.net_io_counters(pernic=True)["lo"].bytes_sent
+            seconds, _ = timed(si.tl.inmf, adata, "batch", **settings)
+            return seconds, psutil.net_io_counters(pernic=True)["lo"].bytes_sent - before
+
+        few, more = (fit_warm(client=client, max_iter=passes, tol=0)[1] for passes in (1, 6))
+        show("traffic", MB_a_pass=(more - few) / 5e6, MB_once=(few - (more - few) / 5) / 1e6)
+        runs = [(fit_warm(n_jobs=2, key_added="local")[0], fit_warm(client=client)[0]) for _ in range(3)]
+        local, remote = np.median(runs, axis=0)
         difference = float(np.abs(adata.obsm["X_inmf"] - adata.obsm["X_local"]).max())
         show("dask", threads=local, workers=remote, ratio=remote / local, largest_difference=difference)
         threading.Timer(0.7 * remote, os.kill, [next(iter(client.run(os.getpid).values())), 9]).start()
@@ -154,4 +193,4 @@ def cluster(options):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("folder", type=Path)
-    run_sections(parser, [million, limit, cluster, arithmetic, batches, gzip, cold, four_million])
+    run_sections(parser, [million, limit, costs, cluster, arithmetic, batches, gzip, cold, four_million])

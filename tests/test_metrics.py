@@ -155,7 +155,7 @@ def test_bad_requests(monkeypatch):
     with pytest.raises(ValueError, match="NaN"):
         si.metrics.integration(adata, "X_pca", **KEYS)
     monkeypatch.setitem(sys.modules, "scib_metrics", None)
-    with pytest.raises(ImportError, match=r"pip install 'scintegrate\[metrics\]'"):
+    with pytest.raises(ImportError, match="pip install scib-metrics"):
         si.metrics.integration(adata, "X_good", **KEYS)
 
 

@@ -5,7 +5,7 @@ from pathlib import Path
 import mudata as md
 import numpy as np
 import pytest
-from inmf_helpers import accuracy, objective
+from inmf_helpers import objective
 
 import scintegrate as si
 
@@ -49,7 +49,7 @@ def test_a_model_file_still_projects_and_extends(release):
     query.obs["new"] = query.obs["batch"].cat.codes
     si.tl.extend(query, model, batch_key="new")
     assert list(si.get.model(query).batches) == ["batch0", "batch1", "0", "1"]
-    assert accuracy(adata, query) > 0.9
+    assert np.corrcoef(query.obsm["X_inmf"].ravel(), adata.obsm["X_inmf"].ravel())[0, 1] > 0.9
 
 
 @every_release
