@@ -163,6 +163,7 @@ def cluster(options):
     warm(path := options.folder / "a1m.h5ad")
     adata = si.io.open(path)
     with (
+        patch.dict(os.environ),  # Dask sets variables that would slow every later process
         LocalCluster(n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None) as workers,
         Client(workers) as client,
     ):

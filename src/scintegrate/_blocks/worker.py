@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any
 
 from .._numerics.threads import Pool, thread_pool
+from .allocator import reusing_buffers
 from .cells import Block, LocalCells, group_pieces
 from .files import FileMatrix
 from .sources import Source, open_source
@@ -73,7 +74,7 @@ def serve(token: str, order: tuple[Setup | None, Callable, Any, list[int]]) -> l
 
     setup, action, argument, sections = order
     worker = get_worker()
-    with thread_pool(worker.state.nthreads) as pool:
+    with reusing_buffers(), thread_pool(worker.state.nthreads) as pool:
         if (session := _sessions.get((token, worker.address))) is None:
             if setup is None:
                 raise NotSetUpError(token)
