@@ -12,11 +12,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._numerics.threads import Pool
-from .rows import Rows
+from .rows import Rows, joined
 from .spans import Piece
 
 Result = TypeVar("Result")
 _BLOCK_CELLS, _GENES_FOR_A_CELL = 3072, 8
+_CELLS_OF_A_PART = 256
 
 
 @dataclass
@@ -35,7 +36,9 @@ class Block:
         return np.concatenate([piece.cells for piece in self.pieces])
 
     def load(self) -> list[tuple[slice, Rows]]:
-        """Return each piece's place in the block, and its rows."""
+        """Return the rows in parts, each with its place in the block."""
+        if self.n_cells < _CELLS_OF_A_PART * (len(self.pieces) - 1):  # one copy is quicker than many small calls
+            return [(slice(None), joined([piece.rows() for piece in self.pieces]))]
         done = 0
         return [(slice(done, done := done + len(piece.cells)), piece.rows()) for piece in self.pieces]
 

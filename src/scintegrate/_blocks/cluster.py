@@ -57,7 +57,7 @@ class ClusterReader(Reader):
         self._set_up: set[str] = set()
 
     def _measure(self, measure: Callable) -> Iterator[SpanMoments]:
-        return self.run(Session.measure, lambda _: measure)
+        return reversed(list(self.run(Session.measure, lambda _: measure)))  # as one machine adds them up
 
     def _cache(self, cache: Callable) -> tuple[Cells, Iterator[SpanMoments]]:
         return _ClusterCells(self, cache), self.run(Session.cache, lambda _: cache)

@@ -56,10 +56,11 @@ class Reader:
         self.wrap = partial(ReversedSource, batches=self.batches, reverse=batches, measured=measured, top=top)
         self.source = self.wrap(self.source)
 
-    def map_spans(self, job: Callable[[Span], Any], description: str) -> Iterator:
+    def map_spans(self, job: Callable[[Span], Any], description: str, *, backwards: bool = False) -> Iterator:
         """Run a job on every span, in order."""
+        spans = self._spans[::-1] if backwards else self._spans
         try:
-            yield from progress_bar(self.pool.map(job, self._spans), description, self.progress, len(self._spans))
+            yield from progress_bar(self.pool.map(job, spans), description, self.progress, len(self._spans))
         finally:
             self._watch.check()  # a damaged file is the real cause of whatever else went wrong
 
@@ -78,7 +79,8 @@ class Reader:
         self._store.close()
 
     def _measure(self, measure: Callable) -> Iterator[SpanMoments]:
-        return self.map_spans(partial(measure, self.source), "Measuring genes")
+        # Of a file larger than the page cache, the next pass then starts with the part that is still there.
+        return self.map_spans(partial(measure, self.source), "Measuring genes", backwards=True)
 
     def _cache(self, cache: Callable) -> tuple[Cells, Iterator[SpanMoments]]:
         """Return the cells, which are complete once the moments have been drawn."""

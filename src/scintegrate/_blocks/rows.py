@@ -1,6 +1,7 @@
 """Checked sparse rows: the one form that every storage is read into."""
 
 from collections.abc import Iterator
+from itertools import accumulate
 from typing import NamedTuple
 
 import numpy as np
@@ -43,6 +44,14 @@ def read_only(array: NDArray, dtype: type | np.dtype | None = None) -> NDArray:
         view = np.ascontiguousarray(array, dtype).view()
     view.flags.writeable = False
     return view
+
+
+def joined(parts: list[Rows]) -> Rows:
+    """Return the parts' rows, one part after another."""
+    tops = accumulate((len(part.values) for part in parts), initial=0)
+    pointers = [parts[0].indptr[:1], *(part.indptr[1:] + top for part, top in zip(parts, tops, strict=False))]
+    _, genes, values = zip(*parts, strict=True)
+    return Rows(*(read_only(np.concatenate(arrays)) for arrays in (pointers, genes, values)))
 
 
 def check_indptr(indptr: NDArray, n_lines: int, n_values: int) -> None:

@@ -11,6 +11,29 @@ _RIGID_SOFTNESS = np.float32(0.15)
 
 
 @kernel
+def lift(places: NDArray, cores: NDArray, trust: NDArray) -> tuple[NDArray, NDArray, NDArray]:
+    """Return a batch's landmarks in the forms that products need.
+
+    The first two hold places and cores with two more axes, so that one batch's first times another's second gives
+    their squared distances, plus a little that keeps rounding from making any negative. The third is the places and a
+    one, times their trust.
+    """
+    n, k = places.shape
+    left, right = np.ones((2, n, k + 2), np.float32), np.ones((2, k + 2, n), np.float32)
+    trusted = np.empty((n, k + 1), np.float32)
+    for i in range(n):
+        for kind in range(2):
+            point, square = cores[i] if kind else places[i], np.float32(0)
+            for axis in range(k):
+                left[kind, i, axis], right[kind, axis, i] = point[axis], -2 * point[axis]
+                square += point[axis] ** 2
+            left[kind, i, k + 1], right[kind, k, i] = square, square + 1e-5
+        for axis in range(k + 1):
+            trusted[i, axis] = left[0, i, axis] * trust[i]
+    return left, right, trusted
+
+
+@kernel
 def _falling(x: np.float32) -> np.float32:
     # exp(-x) as (1 - x / 256)^256, which unlike the C library's vectorises. The cap keeps off slow denormal numbers.
     y = np.float32(1) - min(x, np.float32(24)) / np.float32(256)

@@ -15,7 +15,7 @@ from .._numerics.groups import group_chunks
 from .._numerics.kmeans import averager, kmeans
 from .._numerics.neighbors import squared_distances
 from .._numerics.threads import Pool
-from .anchor_weights import weigh_anchors
+from .anchor_weights import lift, weigh_anchors
 from .breadth import licence, total_variance
 
 _MOST_LANDMARKS, _CELLS_OF_A_LANDMARK, _CELLS_FOR_LANDMARKS = 100, 20, 5000
@@ -78,8 +78,7 @@ class _Batch:
         different populations can lie close, and one wrong anchor would draw the rest after it.
         """
         self.moved = moved
-        self.lifted = _lifted(np.stack([moved, self._around @ moved]), left=True)
-        self.trusted = self.lifted[0, :, :-1] * self._trust[:, None]
+        self.lifted, self._mirrored, self.trusted = lift(moved, self._around @ moved, self._trust)
 
     def prepare_to_move(self) -> None:
         """Work out how the shifts are smoothed."""
@@ -94,7 +93,7 @@ class _Batch:
     def step(self, partners: list["_Batch"], stride: float, *, rigid: bool) -> NDArray[np.float32]:
         """Return the landmarks after one move towards their anchors: all together if `rigid`, else smoothly."""
         others = np.concatenate([other.lifted for other in partners], axis=1)
-        weights, ratio = others @ _lifted(self.lifted[..., :-2], left=False).swapaxes(1, 2)
+        weights, ratio = others @ self._mirrored
         weigh_anchors(weights, ratio, np.cumsum([0, *(len(other.moved) for other in partners)]), _SHARED_RATIO, rigid)
         sums = weights.T @ np.concatenate([other.trusted for other in partners]) * self._trust[:, None]
         weight, prior = sums[:, -1], len(partners) ** 0.5
@@ -105,15 +104,6 @@ class _Batch:
             shift = self.smoother @ (self.damping @ pull[..., None])[..., 0] / (self.smoother @ weight + prior)[:, None]
         stride *= sum(licence(self.spread, other.spread) for other in partners) / len(partners)
         return self.moved + stride * shift
-
-
-def _lifted(points: NDArray, *, left: bool) -> NDArray[np.float32]:
-    """Return points with two more axes, so that one product of a left and a right set gives their squared distances.
-
-    A little is added to those, so that rounding leaves none negative.
-    """
-    squares, ones = np.einsum("...j,...j->...", points, points)[..., None], np.ones((*points.shape[:-1], 1), np.float32)
-    return np.concatenate([points, ones, squares] if left else [-2 * points, squares + 1e-5, ones], axis=-1)
 
 
 def _soft_nearest(distances: NDArray, width: float) -> NDArray[np.float32]:
