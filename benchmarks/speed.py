@@ -30,6 +30,11 @@ def fit(adata, k, seed=0, n_jobs=CORES, **options):
     return seconds, si.get.model(adata).explained
 
 
+def report(name, seconds, explained, peer_seconds, peer_explained, **others):
+    speedup, percent = peer_seconds / seconds, 100 * explained / peer_explained
+    show(name, **others, seconds=seconds, pyplanc=peer_seconds, speedup=speedup, explained_percent=percent)
+
+
 def compare(name, adata, k, peer_runs):
     fit(adata, k)
     seconds, explained = np.mean([fit(adata, k, seed) for seed in range(3)], axis=0)
@@ -39,14 +44,7 @@ def compare(name, adata, k, peer_runs):
         runs.append((elapsed, explained_by(matrices, result.W, result.VList, result.HList)))
     peer_seconds, peer_explained = np.mean(runs, axis=0)
     density = sum(matrix.nnz for matrix in matrices) / adata.n_obs
-    show(
-        f"{name}, k={k}",
-        values_a_cell=density,
-        seconds=seconds,
-        pyplanc=peer_seconds,
-        speedup=peer_seconds / seconds,
-        explained_percent=100 * explained / peer_explained,
-    )
+    report(f"{name}, k={k}", seconds, explained, peer_seconds, peer_explained, values_a_cell=density)
 
 
 def real(options):
@@ -97,13 +95,7 @@ def online(options):
     matrices = peer_input(adata, si.get.model(adata))
     peer_seconds, result = timed(pyplanc.oinmf, matrices, 20, CORES)
     peer = explained_by(matrices, result.W, result.VList, result.HList)
-    show(
-        "online",
-        seconds=seconds,
-        pyplanc=peer_seconds,
-        speedup=peer_seconds / seconds,
-        explained_percent=100 * explained / peer,
-    )
+    report("online", seconds, explained, peer_seconds, peer)
 
 
 def unshared(options):
@@ -123,13 +115,7 @@ def unshared(options):
         peer += explained_by(
             [sp.vstack([common[batch], own[batch]])], np.vstack([result.W, 0 * U]), [np.vstack([V, U])], [H]
         )
-    show(
-        "unshared",
-        seconds=seconds,
-        pyplanc=peer_seconds,
-        speedup=peer_seconds / seconds,
-        explained_percent=100 * explained / peer,
-    )
+    report("unshared", seconds, explained, peer_seconds, peer)
 
 
 def consensus(options):

@@ -11,16 +11,18 @@ _TOL = 1e-2
 
 def leading_eigenvectors(
     times: Callable[[NDArray], NDArray], size: int, count: int, width: int, rng: np.random.Generator
-) -> NDArray[np.float32]:
+) -> NDArray:
     """Return `count` eigenvectors of a positive semi-definite matrix by block Lanczos, with blocks of `width`.
 
     It stops when a step raises no eigenvalue by more than 1%. Eigenvalues that lie closer than that, as those of
     noise do, get vectors that are mixtures of theirs.
     """
-    most = min(_MOST_STEPS, size // width)
-    basis, projected = np.empty((most * width, size), np.float32), np.zeros((most * width, most * width))
+    if size < (most := _MOST_STEPS * width):  # the whole matrix takes no more products than the iteration might
+        parts = [times(columns) for columns in np.array_split(np.eye(size), -(-size // width), axis=1)]
+        return np.linalg.eigh(np.hstack(parts).astype(float))[1][:, -count:]
+    basis, projected = np.empty((most, size), np.float32), np.zeros((most, most))
     block, previous = rng.standard_normal((size, width), np.float32), np.zeros(count)
-    for step in range(most):
+    for step in range(_MOST_STEPS):
         done, end = step * width, (step + 1) * width
         for _ in range(2):  # once would leave rounding errors as large as a small remainder
             block = np.linalg.qr(block - basis[:done].T @ (basis[:done] @ block))[0]

@@ -12,7 +12,6 @@ from .products import gather, padded, padded_width, scatter
 from .threads import Pool
 
 _SCALE = 1e4
-_DENSE_BLOCKS = 16
 _SPARE_VECTORS = 8
 
 
@@ -62,11 +61,7 @@ def fit_lsi(bands: list[sparse.csr_matrix], n_comps: int, rng: np.random.Generat
     # The iteration holds many vectors, so it runs on the shorter side.
     size, width, by_cell = min(n_cells, n_features), padded_width(n_comps + _SPARE_VECTORS), n_cells <= n_features
     first, second = (transposed_times, times) if by_cell else (times, transposed_times)
-    if size < _DENSE_BLOCKS * width:
-        parts = [second(first(columns)) for columns in np.array_split(np.eye(size), -(-size // width), axis=1)]
-        vectors = np.linalg.eigh(np.hstack(parts).astype(float))[1][:, -n_comps:]
-    else:
-        vectors = leading_eigenvectors(lambda block: second(first(block)), size, n_comps, width, rng)
+    vectors = leading_eigenvectors(lambda block: second(first(block)), size, n_comps, width, rng)
     left = vectors if by_cell else np.linalg.qr(times(vectors))[0]
     loadings, singular_values, _ = np.linalg.svd(transposed_times(left), full_matrices=False)
     # A singular vector's sign is arbitrary. Fixing it keeps plots the same from run to run.

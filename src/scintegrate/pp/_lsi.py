@@ -11,6 +11,7 @@ from .._annotated.checks import check_copyable, check_count
 from .._annotated.counts import Member, gene_mask, pick_matrix
 from .._annotated.modalities import LSI_KEY
 from .._blocks.logged import logged_batches
+from .._blocks.rows import joined
 from .._blocks.sources import open_source
 from .._blocks.store import Store
 from .._numerics.lsi import fit_lsi
@@ -101,8 +102,8 @@ def lsi(
             raise ValueError("The values look log-normalised, but counts are needed. Pass layer= with their name.")
 
         def read(start: int) -> sparse.csr_matrix:
-            parts = (rows.to_scipy(len(peaks)) for rows in source.read(start, min(start + _BAND_CELLS, adata.n_obs)))
-            return sparse.vstack([part if used.all() else part[:, used] for part in parts], format="csr")
+            band = joined(list(source.read(start, min(start + _BAND_CELLS, adata.n_obs)))).to_scipy(len(peaks))
+            return band if used.all() else band[:, used]
 
         kept = list(pool.map(read, range(0, adata.n_obs, _BAND_CELLS)))
         if not any(band.data.any() for band in kept):
