@@ -13,6 +13,7 @@ from anndata import AnnData
 from .._blocks.sources import is_lazy
 
 MOST_NEIGHBORS = 1000
+Seed = int | np.random.Generator | None
 
 
 def listed(names: Iterable[Any], most: int = 8) -> str:
@@ -56,6 +57,11 @@ def check_non_negative(name: str, value: Any) -> None:
     """Refuse anything but a finite number from zero up."""
     if not isinstance(value, Real) or not np.isfinite(float(value)) or value < 0:
         raise ValueError(f"{name} must be a finite number of at least 0, but is {value!r}.")
+
+
+def stored_seed(rng: Seed) -> int | None:
+    """Return the seed, if it is one that a file can hold."""
+    return int(rng) if isinstance(rng, int | np.integer) and rng < 2**63 else None
 
 
 def check_key_added(key: Any) -> None:

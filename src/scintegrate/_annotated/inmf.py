@@ -33,6 +33,11 @@ def loadings_key(key: str) -> str:
     return f"{key}_W"
 
 
+def total_key(key: str) -> str:
+    """Return the `obs` key of each cell's total over all genes of the fitted matrix."""
+    return f"{key}_total"
+
+
 def novelty_key(key: str) -> str:
     """Return the `obs` key that says how unlike the reference a projected cell is."""
     return f"{key}_novelty"
@@ -57,6 +62,8 @@ def store_result(
     H: NDArray[np.float32],
     embedding: NDArray[np.float32],
     *,
+    totals: NDArray[np.float32] | None,
+    values: NDArray,
     key: str,
     batch_key: BatchKey,
     params: dict[str, Any],
@@ -77,12 +84,15 @@ def store_result(
     entry, batches = model_entry(model), counts.batches
     if projected:  # the model knows nothing of these cells, and later calls must recognise them
         n_cells, squares = np.bincount(batches.codes), _squares(H, batches.codes, len(batches))
-        entry[_PROJECTED] = {"batches": np.asarray(batches.names, object), "n_cells": n_cells, "squares": squares}
+        names = np.asarray(batches.names, object)
+        entry[_PROJECTED] = {"batches": names, "n_cells": n_cells, "squares": squares, "values": values}
     for member in counts.members:
         adata = member.adata
         adata.obsm[usage_key(key)] = H[member.rows]  # first, since it turns a view into an object of its own
         adata.obsm[embedding_key(key)] = embedding[member.rows]
         adata.varm[loadings_key(key)] = on_var(member, counts, W)
+        if totals is not None:
+            adata.obs[total_key(key)] = totals[member.rows]
         if not own_column:
             labels = pd.Categorical.from_codes(batches.codes[member.rows], batches.names)
             adata.obs[batch_column] = labels.remove_unused_categories()
@@ -131,6 +141,10 @@ class StoredResult:
     batches: Batches
     objects: list[AnnData]
     params: dict[str, Any]
+    values: NDArray
+    """What the matrix held, for each of `batches`."""
+    totals: NDArray[np.float32] | None
+    """Each cell's total in the fitted matrix. Release 0.1.0 did not store these, and a user may have dropped them."""
 
 
 def load_result(data: Data, key: str = DEFAULT_KEY) -> StoredResult:
@@ -153,20 +167,25 @@ def load_result(data: Data, key: str = DEFAULT_KEY) -> StoredResult:
     names = pd.api.types.union_categoricals(labels)
     if H.shape[1] != model.n_comps or not np.isfinite(H).all() or (names.codes < 0).any():
         raise _stale(key, "cells were added after the fit")
-    batches = _recognised(key, names, H, *_recorded(objects[0].uns[key], model))
-    return StoredResult(model, H, batches, objects, params)
+    *recorded, values = _recorded(objects[0].uns[key], model)
+    totals = None
+    if all(total_key(key) in adata.obs.columns for adata in objects):
+        totals = np.concatenate([column(adata.obs, total_key(key)).to_numpy(np.float32) for adata in objects])
+    return StoredResult(model, H, _recognised(key, names, H, *recorded), objects, params, values, totals)
 
 
 def _squares(H: NDArray, codes: NDArray, n_batches: int) -> NDArray[np.float64]:
     return np.stack([np.bincount(codes, factor.astype(float) ** 2, n_batches) for factor in H.T], axis=1)
 
 
-def _recorded(entry: Any, model: Model) -> tuple[pd.Index, NDArray, NDArray]:
-    """Return the batches that a result was made for, their cells, and the sums of squares of their H."""
-    if len(entry.get(_PROJECTED, ())) < 3:  # concatenating drops the parts that differ
-        return model.batches, model.n_cells, model.A.diagonal(axis1=1, axis2=2)
-    names, n_cells, squares = (np.asarray(entry[_PROJECTED][name]) for name in ("batches", "n_cells", "squares"))
-    return pd.Index(names.astype(object), dtype=object), n_cells, squares
+def _recorded(entry: Any, model: Model) -> tuple[pd.Index, NDArray, NDArray, NDArray]:
+    """Return the batches of a result, their sizes, the sums of squares of their H, and their kinds of values."""
+    projected, wanted = entry.get(_PROJECTED, {}), ("batches", "n_cells", "squares")
+    if not all(name in projected for name in wanted):  # concatenating drops the parts that differ
+        return model.batches, model.n_cells, model.A.diagonal(axis1=1, axis2=2), model.values
+    names, n_cells, squares = (np.asarray(projected[name]) for name in wanted)
+    values = np.asarray(projected.get("values", [model.values[0]] * len(names)), object)
+    return pd.Index(names.astype(object), dtype=object), n_cells, squares, values
 
 
 def _recognised(

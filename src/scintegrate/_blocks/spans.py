@@ -61,8 +61,10 @@ def plan_spans(batches: NDArray[np.int32]) -> list[Span]:
 
 @dataclass(frozen=True)
 class SpanMoments:
-    """The moments of the batches that occur in one span."""
+    """The moments of the batches that occur in one span, and the totals of its cells."""
 
+    start: int
+    totals: NDArray[np.float32]
     batches: NDArray[np.int32]
     sums_and_squares: NDArray[np.float64]
     inverse_totals: NDArray[np.float64]
@@ -71,11 +73,13 @@ class SpanMoments:
 def total_moments(parts: Iterable[SpanMoments], n_cells: NDArray[np.int64], n_genes: int) -> Moments:
     """Add up the spans' moments."""
     both, inverse_totals = np.zeros((len(n_cells), n_genes, 2)), np.zeros(len(n_cells))
+    totals = np.empty(n_cells.sum(), np.float32)
     for part in parts:
+        totals[part.start : part.start + len(part.totals)] = part.totals
         for batch, sums in zip(part.batches, part.sums_and_squares, strict=True):
             both[batch] += sums
         inverse_totals[part.batches] += part.inverse_totals
-    return Moments(n_cells, both[..., 0], both[..., 1], inverse_totals)
+    return Moments(n_cells, both[..., 0], both[..., 1], inverse_totals, totals)
 
 
 class _Reader:
@@ -84,7 +88,8 @@ class _Reader:
     def __init__(self, span: Span, n_genes: int) -> None:
         self._span = span
         present, self._slots = np.unique(span.batches, return_inverse=True)
-        self.moments = SpanMoments(present, np.zeros((len(present), n_genes, 2)), np.zeros(len(present)))
+        totals, sums = np.empty(len(span.batches), np.float32), np.zeros((len(present), n_genes, 2))
+        self.moments = SpanMoments(span.start, totals, present, sums, np.zeros(len(present)))
 
     def read(self, source: Source, transform: Transform, columns: NDArray | None) -> Iterator[Rows]:
         span, done = self._span, 0
@@ -94,6 +99,7 @@ class _Reader:
             rows, totals[cells] = transform.apply(chunk, span.batches[cells], columns)
             add_moments(*rows, self._slots[cells], self.moments.sums_and_squares)
             yield rows
+        self.moments.totals[:] = totals
         inverse = np.divide(1, totals, out=np.zeros_like(totals), where=totals > 0)
         self.moments.inverse_totals[:] = np.bincount(self._slots, inverse)
 

@@ -19,6 +19,8 @@ class Moments:
     sums: NDArray[np.float64]
     squares: NDArray[np.float64]
     inverse_totals: NDArray[np.float64]
+    totals: NDArray[np.float32] | None = None
+    """Each cell's total over all genes, before it was normalised."""
 
     def of_detected(self, batch: int) -> tuple[NDArray[np.intp], NDArray[np.float64], NDArray[np.float64]]:
         """Return the genes that a batch detects, their means, and their sample variances."""

@@ -6,9 +6,8 @@ import scipy.sparse as sp
 from anndata import AnnData
 from numpy.typing import ArrayLike, NDArray
 
-from .._annotated.checks import check_count, check_fits
+from .._annotated.checks import Seed, check_count, check_fits
 
-Seed = int | np.random.Generator | None
 _CELLS_AT_ONCE = 2000
 
 

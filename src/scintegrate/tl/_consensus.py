@@ -7,7 +7,7 @@ from typing import Any, Literal
 import numpy as np
 
 from .._annotated.batches import BatchKey
-from .._annotated.checks import check_count, check_key_added
+from .._annotated.checks import Seed, check_count, check_key_added, stored_seed
 from .._annotated.counts import Data, Measured, copy_of
 from .._annotated.inmf import DEFAULT_KEY, store_result
 from .._annotated.values import Values
@@ -18,7 +18,7 @@ from .._inmf.solver import iterate
 from .._inmf.start import default_sample_size, find_start
 from .._numerics.progress import progress_bar
 from ._decode import LAM, Default, Lam, Machine, MaskVar, Reading, decode, penalties, read_input
-from ._finish import MAX_ITER, TOL, Seed, check_stopping, finish, fit_to_the_end, stored_seed
+from ._finish import MAX_ITER, TOL, check_stopping, finish, fit_to_the_end
 
 _MOST_STARTS = 200
 
@@ -98,5 +98,17 @@ def consensus_inmf(
 
     model = replace(model, stability=stability[gauge.order])
     params = {"layer": layer, "max_iter": max_iter, "tol": tol, "n_starts": n_starts, "rng": stored_seed(rng)}
-    store_result(data, counts, decoded.columns, model, H, embedding, key=key_added, batch_key=batch_key, params=params)
+    store_result(
+        data,
+        counts,
+        decoded.columns,
+        model,
+        H,
+        embedding,
+        totals=decoded.moments.totals,
+        values=decoded.kinds.names,
+        key=key_added,
+        batch_key=batch_key,
+        params=params,
+    )
     return data if copy else None

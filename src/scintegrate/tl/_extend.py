@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from .._annotated.batches import BatchKey
-from .._annotated.checks import check_key_added, listed
+from .._annotated.checks import Seed, check_key_added, listed, stored_seed
 from .._annotated.counts import Data, Measured, copy_of, read_counts
 from .._annotated.inmf import DEFAULT_KEY, load_model, store_result
 from .._annotated.model import Model
@@ -18,7 +18,7 @@ from .._inmf.scaling import gain_of, root_mean_square
 from .._inmf.solver import Fit
 from .._numerics.products import padded
 from ._decode import Decoded, Lam, Machine, penalties, ready_to_factorise
-from ._finish import MAX_ITER, TOL, Seed, check_stopping, fit_to_the_end, stored_seed
+from ._finish import MAX_ITER, TOL, check_stopping, fit_to_the_end
 from ._place import MIN_COVERAGE, decode_for, match_genes, place
 
 
@@ -110,7 +110,19 @@ def extend(
         "tol": tol,
         "rng": stored_seed(rng),
     }
-    store_result(data, counts, columns, extended, H, embedding, key=key_added, batch_key=batch_key, params=params)
+    store_result(
+        data,
+        counts,
+        columns,
+        extended,
+        H,
+        embedding,
+        totals=decoded.moments.totals,
+        values=decoded.kinds.names,
+        key=key_added,
+        batch_key=batch_key,
+        params=params,
+    )
     return data if copy else None
 
 

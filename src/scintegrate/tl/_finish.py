@@ -25,12 +25,6 @@ from ._decode import Decoded
 
 logger = logging.getLogger("scintegrate")
 MAX_ITER, TOL, RIDGE = 100, 5e-4, 1.0
-Seed = int | np.random.Generator | None
-
-
-def stored_seed(rng: Seed) -> int | None:
-    """Return the seed, if it is one that a file can hold."""
-    return int(rng) if isinstance(rng, int | np.integer) and rng < 2**63 else None
 
 
 def check_stopping(max_iter: int, tol: float) -> None:

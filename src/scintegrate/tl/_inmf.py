@@ -9,7 +9,7 @@ import numpy as np
 from anndata import AnnData
 
 from .._annotated.batches import BatchKey
-from .._annotated.checks import check_count, check_key_added
+from .._annotated.checks import Seed, check_count, check_key_added, stored_seed
 from .._annotated.counts import Data, Measured, copy_of
 from .._annotated.inmf import DEFAULT_KEY, find_genes, load_model, store_result
 from .._annotated.model import Model
@@ -19,7 +19,7 @@ from .._inmf.solution import standard_gauge
 from .._inmf.start import default_sample_size, find_start
 from .._numerics.products import padded
 from ._decode import LAM, Decoded, Default, Lam, Machine, MaskVar, Reading, decode, penalties, read_input
-from ._finish import MAX_ITER, TOL, Seed, check_stopping, counting_iterations, finish, fit_to_the_end, stored_seed
+from ._finish import MAX_ITER, TOL, check_stopping, counting_iterations, finish, fit_to_the_end
 
 
 def inmf(
@@ -181,7 +181,19 @@ def inmf(
         "minibatch_size": minibatch_size,
         "rng": stored_seed(rng),
     }
-    store_result(data, counts, decoded.columns, model, H, embedding, key=key_added, batch_key=batch_key, params=params)
+    store_result(
+        data,
+        counts,
+        decoded.columns,
+        model,
+        H,
+        embedding,
+        totals=decoded.moments.totals,
+        values=decoded.kinds.names,
+        key=key_added,
+        batch_key=batch_key,
+        params=params,
+    )
     return data if copy else None
 
 

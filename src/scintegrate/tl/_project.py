@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from .._annotated.batches import BatchKey
-from .._annotated.checks import check_key_added
+from .._annotated.checks import Seed, check_key_added, stored_seed
 from .._annotated.counts import Data, Measured, copy_of, read_counts
 from .._annotated.inmf import DEFAULT_KEY, load_model, novelty_key, store_result
 from .._annotated.model import AnchoredAlignment, Model
@@ -14,7 +14,6 @@ from .._annotated.values import Values
 from .._inmf.novelty import find_novelty
 from .._inmf.problem import Factors
 from ._decode import LAM, Machine, penalties
-from ._finish import Seed, stored_seed
 from ._place import MIN_COVERAGE, decode_for, match_genes, place
 
 
@@ -92,7 +91,18 @@ def project(
             )
     params = {"layer": layer, "coverage": coverage, "rng": stored_seed(rng)}
     store_result(
-        query, counts, columns, model, H, embedding, key=key_added, batch_key=batch_key, params=params, projected=True
+        query,
+        counts,
+        columns,
+        model,
+        H,
+        embedding,
+        totals=decoded.moments.totals,
+        values=decoded.kinds.names,
+        key=key_added,
+        batch_key=batch_key,
+        params=params,
+        projected=True,
     )
     for member in counts.members if novelty is not None else ():
         member.adata.obs[novelty_key(key_added)] = novelty[member.rows]  # type: ignore[index]

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from .._annotated.batches import BatchKey
-from .._annotated.checks import check_count
+from .._annotated.checks import Seed, check_count, stored_seed
 from .._annotated.counts import Data, Measured, objects_of
 from .._annotated.values import Values
 from .._inmf.flavors import LIGER2
@@ -16,7 +16,6 @@ from .._inmf.held_out import fewest_that_suffice, held_out_errors
 from .._numerics.progress import progress_bar
 from .._warnings import warn
 from ._decode import LAM, MOST_FACTORS, Default, Machine, MaskVar, Reading, decode, penalties, read_input
-from ._finish import Seed, stored_seed
 
 _CANDIDATES = (*range(2, 9), *range(10, 23, 2), 25, 28, 32, 36, 40, 45, 50)
 _SAMPLE_SIZE = 30_000
