@@ -42,9 +42,11 @@ def _stored_pairs(mdata: MuData) -> dict[str, tuple[str, ...]]:
     return {key: tuple(map(str, entry["modalities"])) for key, entry in ours.items()}
 
 
-def is_matched(mdata: MuData, pair: tuple[str, str]) -> bool:
-    """Tell whether a matching of these modalities is stored."""
-    return any(set(stored) == set(pair) for stored in _stored_pairs(mdata).values())
+def matched_with(data: Any, name: str, key: str | None) -> list[str]:
+    """Return the modalities that have a stored matching with this one, under this key or any."""
+    stored = _stored_pairs(data) if isinstance(data, MuData) else {}
+    pairs = [pair for own, pair in stored.items() if key in (None, own) and name in pair]
+    return list(dict.fromkeys(other for pair in pairs for other in pair if other != name and other in data.mod))
 
 
 def check_takes_results(mdata: MuData) -> None:

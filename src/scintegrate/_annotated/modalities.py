@@ -64,6 +64,8 @@ def for_each(argument: str, value: PerModality | None, pair: tuple[str, str], md
     """Return an argument's value for each modality, whether it was given once, by name or in order."""
     if value is None or isinstance(value, str):
         return [value, value]
+    if isinstance(value, pd.Series) and value.index.inferred_type != "integer":
+        value = value.to_dict()
     if isinstance(value, Mapping):
         for name in value:
             check_key(name, mdata.mod, f"the modalities, so it cannot be in {argument}")
@@ -134,16 +136,25 @@ def _reduce(name: str) -> str:
 
 def shared_embedding(mdata: MuData, pair: tuple[str, str], keys: PerModality) -> tuple[np.ndarray, np.ndarray]:
     """Return each modality's rows of an embedding whose columns mean the same in both."""
-    first, second = (
-        representation(mdata.mod[name], name, key)[1]
-        for name, key in zip(pair, _for_both("shared_rep", keys, pair, mdata), strict=True)
-    )
+    both = list(zip(pair, _for_both("shared_rep", keys, pair, mdata), strict=True))
+    first, second = (representation(mdata.mod[name], name, key)[1] for name, key in both)
+    own, other = (_column_names(mdata.mod[name], key) for name, key in both)
+    if own is not None and other is not None and not own.equals(other) and len(common := own[own.isin(other)]):
+        if own.has_duplicates or other.has_duplicates:
+            raise ValueError("shared_rep's columns are matched by name, but some names occur twice. Make them unique.")
+        logger.info("Using the %d columns of shared_rep that both modalities have.", len(common))
+        return first[:, own.get_indexer(common)], second[:, other.get_indexer(common)]
     if first.shape[1] != second.shape[1]:
         raise ValueError(
             f"shared_rep must have the same columns in both modalities, but has {first.shape[1]} in {pair[0]!r} and "
             f"{second.shape[1]} in {pair[1]!r}."
         )
     return first, second
+
+
+def _column_names(adata: AnnData, key: str) -> pd.Index | None:
+    names = adata.var_names if key == "X" else getattr(adata.obsm[key], "columns", None)
+    return None if names is None else pd.Index(names).astype(str)
 
 
 def label_codes(
@@ -185,6 +196,8 @@ def pair_rows(
     """Return the distinct known pairs as rows of the two modalities."""
     if isinstance(known, pd.DataFrame):
         known = (known[list(pair)] if set(pair) <= set(known.columns) else known).to_numpy()
+    elif isinstance(known, pd.Series) and (known.name, known.index.name) == pair:
+        known = zip(known, known.index, strict=True)
     listing = list(known.items() if isinstance(known, Mapping | pd.Series) else known)
     if any(isinstance(item, str) or np.shape(item) != (2,) for item in listing):
         raise ValueError(

@@ -55,7 +55,7 @@ def run(options: argparse.Namespace) -> None:
             settings[name] = keys[0] if len(keys) == 1 else keys
     if options.known_pairs:
         settings["known_pairs"] = _read_pairs(options.known_pairs, pair)
-    tl.synmatch(mdata, pair, allow_unmatched=not options.match_all, key_added=key, **settings)
+    tl.synmatch(mdata, pair, allow_unmatched=False if options.match_all else None, key_added=key, **settings)
     for carried in options.transfer:
         tl.transfer(mdata, carried, source=pair[0], target=pair[1], matching_key=key)
     pairs = get.pairs(mdata, matching_key=key)

@@ -32,7 +32,7 @@ def synmatch(
     label_key: PerModality | None = None,
     shared_rep: PerModality | None = None,
     capacity: int = 1,
-    allow_unmatched: bool = True,
+    allow_unmatched: bool | None = None,
     n_metacells: int | None = None,
     link: Link | None = None,
     groupby: PerModality | None = None,
@@ -65,12 +65,13 @@ def synmatch(
         different labels are never partners.
     shared_rep
         Hint: an `obsm` key whose columns mean the same in both modalities, such as the principal components of
-        expression applied to gene activity. It may be noisy.
+        expression applied to gene activity. It may be noisy. The columns of two tables are matched by name.
     capacity
         The most partners that a cell of the smaller modality (the second, when they are equal) may take. A cell of
         the larger one has at most one.
     allow_unmatched
-        Leave a cell without a partner when nothing like it is left on the other side.
+        Leave a cell without a partner when nothing like it is left on the other side. True by default. The
+        paper flavor pairs every cell of the smaller modality, and refuses true.
     n_metacells
         Paper flavor: the number of equal-size meta-cells, 40 by default.
     link
@@ -122,11 +123,17 @@ def synmatch(
     elif mdata.isbacked or any(adata.isbacked for adata in mdata.mod.values()):
         raise ValueError("A backed MuData cannot be copied. Leave copy=False: the file is not changed.")
     published = {"n_metacells": n_metacells, "link": link, "groupby": groupby, "n_starts": n_starts}
-    ours = {"label_key": label_key, "shared_rep": shared_rep, "capacity": None if capacity == 1 else capacity}
+    ours: dict[str, Any] = {
+        "label_key": label_key,
+        "shared_rep": shared_rep,
+        "capacity": None if capacity == 1 else capacity,
+    }
+    ours["allow_unmatched"] = allow_unmatched or None
     for name, value in (ours if flavor == "paper" else published).items():
         if value is not None:
             raise ValueError(f"{name} does not apply to flavor={flavor!r}.")
 
+    allow_unmatched = flavor != "paper" if allow_unmatched is None else bool(allow_unmatched)
     reps = read.for_each("use_rep", use_rep, pair, mdata)
     (x_key, x), (y_key, y) = (read.representation(mdata.mod[pair[i]], pair[i], reps[i]) for i in (0, 1))
     hints = Hints(
@@ -139,10 +146,10 @@ def synmatch(
             options = _paper_options(mdata, pair, n_metacells, link, groupby, n_starts)
             result = match_like_paper(x, y, hints.pairs, options, np.random.default_rng(rng), pool)
         else:
-            result = match(x, y, hints, capacity, bool(allow_unmatched), np.random.default_rng(rng), pool)
+            result = match(x, y, hints, capacity, allow_unmatched, np.random.default_rng(rng), pool)
 
     params: dict[str, Any] = {"flavor": flavor, "use_rep": [x_key, y_key], "n_known_pairs": len(hints.pairs)}
-    params |= {"capacity": min(int(capacity), max(len(x), len(y))), "allow_unmatched": bool(allow_unmatched)}
+    params |= {"capacity": min(int(capacity), max(len(x), len(y))), "allow_unmatched": allow_unmatched}
     params |= {name: published[name] for name in ("n_metacells", "link", "n_starts") if published[name] is not None}
     for name, keys in {"label_key": label_key, "shared_rep": shared_rep, "groupby": groupby}.items():
         if keys is not None:

@@ -9,11 +9,10 @@ import numpy as np
 from .._annotated.checks import MOST_NEIGHBORS, check_count, check_key_added
 from .._annotated.counts import Data
 from .._annotated.inmf import DEFAULT_KEY, embedding_key
-from .._annotated.matching import check_takes_results, is_matched, load_matching
+from .._annotated.matched_route import matched_route, named_ends
 from .._annotated.neighbor_route import Side, find_side, neighbor_route
 from .._annotated.transfer import Route, carry
 from .._numerics.threads import thread_pool
-from .._warnings import warn
 
 
 def transfer(
@@ -44,7 +43,8 @@ def transfer(
         voted on), a feature, an `obsm` key, a layer or `"X"`. A list names features.
     source, target
         Names of modalities or data sets. For an AnnData: one or more of its batches, a boolean mask of its cells, or
-        another AnnData, such as the reference. By default the target is the rest of `data`.
+        another AnnData, such as the reference. By default the target is the rest of an AnnData, or the only modality
+        that was matched with the source, or the only other data set.
     layer
         The layer to read features from, in place of `X`, or `"raw"`.
     use_rep
@@ -82,25 +82,11 @@ def transfer(
     """
     if key_added is not None:
         check_key_added(key_added)
-    by_matching = hasattr(data, "mod") and use_rep is None and isinstance(source, str) and isinstance(target, str)
-    if not by_matching or not _wants_matching(data, source, target, matching_key):
+    source, target = named_ends(data, source, target, matching_key)
+    route = matched_route(data, source, target, use_rep, matching_key)
+    if route is None:
         route = _embedded_route(data, source, target, use_rep or embedding_key(DEFAULT_KEY), n_neighbors, n_jobs)
-        carry(route if unknown else replace(route, novel=None), key, layer, key_added)
-        return
-    route = _matched_route(data, source, target, matching_key)
-    carry(route, key, layer, key_added)
-    if stranded := int((route.weights.sum(axis=1) == 0).sum()):
-        warn(
-            f"{stranded} cells of {target!r} got nothing, because all their matches in {source!r} have been removed. "
-            "Run si.tl.synmatch again to match them to the remaining cells."
-        )
-
-
-def _wants_matching(mdata: Data, source: str, target: str, matching_key: str | None) -> bool:
-    embedded = all(
-        name in mdata.mod and embedding_key(DEFAULT_KEY) in mdata.mod[name].obsm for name in (source, target)
-    )
-    return matching_key is not None or is_matched(mdata, (source, target)) or not embedded
+    carry(route if unknown else replace(route, novel=None), key, layer, key_added)
 
 
 def _embedded_route(data: Data, source: Any, target: Any, use_rep: str, n_neighbors: int, n_jobs: int | None) -> Route:
@@ -110,9 +96,3 @@ def _embedded_route(data: Data, source: Any, target: Any, use_rep: str, n_neighb
         taking = Side(taking.adata, np.setdiff1d(taking.rows, giving.rows))
     with thread_pool(n_jobs) as pool:
         return neighbor_route(giving, taking, use_rep, n_neighbors, pool)
-
-
-def _matched_route(mdata: Data, source: str, target: str, matching_key: str | None) -> Route:
-    matching = load_matching(mdata, (target, source), matching_key)
-    check_takes_results(mdata)
-    return Route(matching.other.adata, matching.own.adata, matching.edges(), matching.reliability())
