@@ -12,8 +12,9 @@ from scipy import sparse
 
 from .._numerics.voting import indicator
 from .._synmatch.matching import Matching
-from .checks import listed
-from .modalities import check_mudata, in_memory, modality_pair
+from .checks import check_key, check_key_added, listed
+from .embeddings import in_memory
+from .modalities import check_mudata, modality_pair, representation
 
 DEFAULT_KEY = "synmatch"
 _FORMAT = "synmatch"
@@ -58,8 +59,13 @@ def check_takes_results(mdata: MuData) -> None:
             raise ValueError(f"Modality {name!r} is a view of a backed AnnData. Load it with .to_memory() first.")
 
 
-def check_key_is_free(mdata: MuData, pair: tuple[str, str], key: str) -> None:
-    """Refuse to replace anything but an earlier matching of the same two modalities."""
+def check_destination(mdata: MuData, pair: tuple[str, str], key: str, copy: bool) -> None:
+    """Refuse an object that cannot take the result, and a key that holds anything but a matching of this pair."""
+    check_key_added(key)
+    if not copy:
+        check_takes_results(mdata)
+    elif mdata.isbacked or any(adata.isbacked for adata in mdata.mod.values()):
+        raise ValueError("A backed MuData cannot be copied. Leave copy=False: the file is not changed.")
     holder = _stored_pairs(mdata).get(key)
     if key in mdata.uns and set(holder or ()) != set(pair):
         held = f"the matching of {listed(holder)}" if holder else "something that is not a matching"
@@ -103,6 +109,20 @@ class StoredSide:
     entry: Mapping[str, Any]
     rows: np.ndarray
 
+    def space(self) -> np.ndarray:
+        """Return the representation that was matched."""
+        return representation(self.adata, self.name, self.use_rep)[1]
+
+    def identities(self, pair_key: str | None) -> pd.Index:
+        """Return what is equal for the two measurements of one cell: this column, or else its name."""
+        if pair_key is None:
+            return self.adata.obs_names
+        check_key(pair_key, self.adata.obs.columns, f"mdata[{self.name!r}].obs")
+        values = pd.Index(np.asarray(self.adata.obs[pair_key]))
+        if len(twice := values[values.duplicated() & values.notna()]):
+            raise ValueError(f"obs[{pair_key!r}] of {self.name!r} must identify cells, but repeats {listed(twice, 3)}.")
+        return values
+
 
 @dataclass(frozen=True)
 class StoredMatching:
@@ -129,6 +149,11 @@ class StoredMatching:
         """Return the row of each own cell's partner, or -1 where it has none or that cell has gone."""
         names = pd.Categorical(self.column(partner_key(self.key)))
         return np.append(self.other.adata.obs_names.get_indexer(names.categories), -1)[names.codes]
+
+    def true_partners(self, pair_key: str | None) -> np.ndarray:
+        """Return the row of each own cell's other measurement, or -1."""
+        own, other = self.own.identities(pair_key), self.other.identities(pair_key)
+        return np.append(np.flatnonzero(other.notna()), -1)[other.dropna().get_indexer(own)]
 
     def column(self, column: str) -> Any:
         """Return one of the obs columns that the matching wrote."""

@@ -9,10 +9,10 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 from mudata import MuData
-from scipy import sparse
 
-from .._blocks.sources import is_dask
 from .checks import check_key, listed
+from .embeddings import in_memory as in_memory
+from .embeddings import read_embedding
 
 logger = logging.getLogger("scintegrate")
 
@@ -82,40 +82,15 @@ def _for_both(argument: str, value: PerModality, pair: tuple[str, str], mdata: M
     return keys
 
 
-def in_memory(matrix: Any) -> Any:
-    """Load a matrix as a numpy array or a scipy matrix."""
-    if is_dask(matrix):
-        return matrix.compute()
-    if isinstance(matrix, pd.DataFrame):
-        return matrix.to_numpy(dtype=float, na_value=np.nan)
-    if sparse.issparse(matrix):
-        return matrix
-    return matrix.to_memory() if hasattr(matrix, "to_memory") else np.asarray(matrix)
-
-
 def representation(adata: AnnData, name: str, key: str | None) -> tuple[str, np.ndarray]:
     """Return the key that was used, and its finite, dense values. The key "X" is the modality's own matrix."""
     key = key or _usual_key(adata, name)
-    if key != "X":
-        check_key(key, adata.obsm, f"mdata[{name!r}].obsm")
-    where = f"mdata[{name!r}]." + ("X" if key == "X" else f"obsm[{key!r}]")
-    stored = adata.X if key == "X" else adata.obsm[key]
-    width = 0 if stored is None else int(np.prod(stored.shape[1:]))
-    if not 0 < width <= MAX_FEATURES:
-        raise ValueError(f"{where} has {width} features, and matching takes 1 to {MAX_FEATURES:,}. {_reduce(name)}")
-    try:
-        loaded = in_memory(stored)
-        values = (loaded.toarray() if sparse.issparse(loaded) else loaded).reshape(adata.n_obs, width)
-        values = values if values.dtype == np.float32 else values.astype(np.float64, copy=False)
-    except (TypeError, ValueError) as error:
-        raise TypeError(f"{where} must hold numbers: {error}") from error
-    bad = ~np.isfinite(values).all(axis=1)
-    if bad.any():
+    stored = adata.X if key == "X" else adata.obsm.get(key, np.ones((1, 1)))
+    if not 0 < (width := 0 if stored is None else int(np.prod(stored.shape[1:]))) <= MAX_FEATURES:
         raise ValueError(
-            f"{where} holds NaN or infinite values in {bad.sum()} cells ({listed(adata.obs_names[bad], 3)}). "
-            "Remove those cells, or fill in their values."
+            f"{key} of {name!r} has {width} features, and matching takes 1 to {MAX_FEATURES:,}. {_reduce(name)}"
         )
-    return key, values
+    return key, read_embedding(adata, key, f"mdata[{name!r}]")
 
 
 def _usual_key(adata: AnnData, name: str) -> str:

@@ -8,10 +8,7 @@ from scipy import sparse
 from .._numerics.kmeans import averager, kmeans
 from .._numerics.neighbors import nearest, squared_distances, unit_rows
 from .._numerics.voting import row_shares
-
-_MAX_AXES = 64
-_NEIGHBORS = 15
-FEW_FEATURES = 3
+from .tuning import TUNING
 
 
 @dataclass(frozen=True)
@@ -26,13 +23,13 @@ class Frame:
     def fit(cls, x: np.ndarray) -> "Frame":
         """Learn the frame of the sampled rows `x`."""
         lift = None
-        if x.shape[1] <= FEW_FEATURES:
+        if x.shape[1] <= TUNING.few_features:
             # Directions in a line or a plane say too little. Seen from a height, they keep the whole layout.
             middle = x.mean(axis=0, dtype=np.float64)
-            lift = middle, 3 * float(np.sqrt(((x - middle) ** 2).sum(axis=1).mean())) or 1.0
+            lift = middle, TUNING.lift_height * float(np.sqrt(((x - middle) ** 2).sum(axis=1).mean())) or 1.0
         directions = _directions(x, lift)
         centre = directions.mean(axis=0)
-        variances, axes = principal_axes(directions - centre, _MAX_AXES)
+        variances, axes = principal_axes(directions - centre, TUNING.max_axes)
         spread = np.sqrt(variances.sum())
         return cls(lift, centre, axes / spread if spread > 1e-7 else 0 * axes)
 
@@ -57,27 +54,27 @@ def principal_axes(x: np.ndarray, n_axes: int) -> tuple[np.ndarray, np.ndarray]:
 
 @dataclass(frozen=True)
 class Geometry:
-    """The sampled cells as points, with their neighbour graph and the lenses through which they are compared."""
+    """The sampled cells as points, with their neighbour graph and the linear maps under which they are compared."""
 
     points: np.ndarray
     smoother: sparse.csr_array
     smoothed: np.ndarray
-    lenses: tuple[np.ndarray, ...]
+    maps: tuple[np.ndarray, ...]
 
     @classmethod
     def fit(cls, points: np.ndarray) -> "Geometry":
         """Learn the geometry of points from a `Frame`."""
-        graph = nearest(points, k=min(_NEIGHBORS, len(points) // 10) + 1).graph(len(points))
+        graph = nearest(points, k=min(TUNING.neighbors, len(points) // 10) + 1).graph(len(points))
         smoother = row_shares(graph + graph.T)
         smoothed = smoother @ points
-        signal, signal_axes = principal_axes(smoothed, _MAX_AXES)
-        noise, noise_axes = principal_axes(points - smoothed, _MAX_AXES)
-        lenses = (
+        signal, signal_axes = principal_axes(smoothed, TUNING.max_axes)
+        noise, noise_axes = principal_axes(points - smoothed, TUNING.max_axes)
+        maps = (
             np.eye(points.shape[1]),
-            signal_axes / np.sqrt(np.sqrt(signal) + 0.05 * np.sqrt(signal[0]) + 1e-6),
-            noise_axes / np.sqrt(noise + 0.3 * noise.mean() + 1e-6),
+            signal_axes / np.sqrt(np.sqrt(signal) + TUNING.signal_floor * np.sqrt(signal[0]) + 1e-6),
+            noise_axes / np.sqrt(noise + TUNING.noise_floor * noise.mean() + 1e-6),
         )
-        return cls(points, smoother, smoothed, tuple(lens.astype(np.float32) for lens in lenses))
+        return cls(points, smoother, smoothed, tuple(own.astype(np.float32) for own in maps))
 
     def similarity(self, places: np.ndarray, centres: np.ndarray, weights: np.ndarray) -> np.ndarray:
         """Return the similarity of each place to each of the weighted centres.
@@ -86,16 +83,16 @@ class Geometry:
         the plain distance, and the angle about the mean on the axes as they are, evened out, and scaled by their noise.
         The plain one counts twice, because it alone does not move with the mixture of cell types.
         """
-        spaces = [(places, centres)] + [(unit_rows(places @ lens), unit_rows(centres @ lens)) for lens in self.lenses]
+        spaces = [(places, centres)] + [(unit_rows(places @ own), unit_rows(centres @ own)) for own in self.maps]
         total = np.zeros((len(places), len(centres)), np.float32)
-        for (here, there), emphasis in zip(spaces, (2, 1, 1, 1), strict=True):
+        for (here, there), emphasis in zip(spaces, (TUNING.plain_weight, 1, 1, 1), strict=True):
             mean, spread = moments(np.sqrt(squared_distances(there, there)), weights)
             total -= emphasis * (np.sqrt(squared_distances(here, there)) - mean) / spread
         return total
 
-    def features(self, rng: np.random.Generator, n_centres: int = 192, rank: int = 32) -> np.ndarray:
+    def features(self, rng: np.random.Generator) -> np.ndarray:
         """Return coordinates of the cells whose inner products follow the centred similarity (Nyström)."""
-        groups = kmeans(self.smoothed, n_centres, rng)
+        groups = kmeans(self.smoothed, TUNING.landmarks, rng)
         average = averager(groups)
         weights = shares(groups)
         profiles = self.similarity(self.points, average @ self.points, weights)
@@ -104,7 +101,7 @@ class Geometry:
         root = np.sqrt(weights)
         among = root[:, None] * (average @ profiles) * root
         values, vectors = np.linalg.eigh((among + among.T).astype(np.float64) / 2)
-        values, vectors = values[::-1][:rank].clip(1e-6), vectors[:, ::-1][:, :rank]
+        values, vectors = values[::-1][: TUNING.rank].clip(1e-6), vectors[:, ::-1][:, : TUNING.rank]
         return (profiles @ (root[:, None] * vectors / np.sqrt(values * max(values.sum(), 1e-2)))).astype(np.float32)
 
 

@@ -6,8 +6,8 @@ from scipy.linalg import lapack
 from .._numerics.jit import kernel
 from .._numerics.neighbors import unit_rows
 from .._numerics.threads import Pool
+from .tuning import TUNING
 
-_DECAY = 0.5
 _STARTS_PER_TASK = 256
 
 
@@ -25,13 +25,13 @@ def diffusion_similarity(x: np.ndarray) -> np.ndarray:
     np.fill_diagonal(matrix, 0)
     degrees = matrix.sum(axis=1)
     matrix *= -1
-    np.fill_diagonal(matrix, degrees + _DECAY)
+    np.fill_diagonal(matrix, degrees + TUNING.decay)
     factor, _ = lapack.dpotrf(matrix.T, overwrite_a=True)
     matrix = lapack.dpotri(factor, overwrite_c=True)[0].T
     matrix += matrix.T
     np.fill_diagonal(matrix, 0)
     matrix /= matrix.max() or 1
-    matrix[matrix < np.quantile(matrix, 0.3)] = 0
+    matrix[matrix < np.quantile(matrix, TUNING.weakest_share)] = 0
     return matrix
 
 

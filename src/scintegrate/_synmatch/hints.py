@@ -6,11 +6,8 @@ import numpy as np
 
 from .._numerics.neighbors import unit_rows
 from .._numerics.voting import indicator
-from .side import Side
-
-_PAIR_WEIGHT = 0.4
-# A hint counts in full once a modality's own structure predicts this share of its variance.
-_CONVINCING = 0.08
+from .sample import ModalitySample
+from .tuning import TUNING
 
 
 @dataclass(frozen=True)
@@ -24,21 +21,21 @@ class Hints:
 
 @dataclass(frozen=True)
 class Evidence:
-    """Places of both samples in a common space. A pair gains their inner product, less that of their `tolls`.
+    """Places of both samples in a common space. A pair gains their inner product, less that of their `penalties`.
 
     `strength`, from 0 to 1, says how far the hints could be told from noise.
     """
 
     places: tuple[np.ndarray, np.ndarray]
-    tolls: tuple[np.ndarray, np.ndarray]
+    penalties: tuple[np.ndarray, np.ndarray]
     strength: float
 
     def factors(self) -> tuple[np.ndarray, np.ndarray]:
         """Return two matrices whose rows' inner products are the gains."""
-        return np.hstack([self.places[0], self.tolls[0]]), np.hstack([self.places[1], -self.tolls[1]])
+        return np.hstack([self.places[0], self.penalties[0]]), np.hstack([self.places[1], -self.penalties[1]])
 
 
-def weigh(hints: Hints, first: Side, second: Side) -> Evidence | None:
+def weigh(hints: Hints, first: ModalitySample, second: ModalitySample) -> Evidence | None:
     """Combine the hints, if there are any."""
     parts = []
     if len(hints.pairs):
@@ -50,7 +47,7 @@ def weigh(hints: Hints, first: Side, second: Side) -> Evidence | None:
     if not parts:
         return None
     u, v = (np.hstack([part.places[side] for part in parts]).astype(np.float32) for side in (0, 1))
-    s, t = (np.hstack([part.tolls[side] for part in parts]).astype(np.float32) for side in (0, 1))
+    s, t = (np.hstack([part.penalties[side] for part in parts]).astype(np.float32) for side in (0, 1))
     return Evidence((u, v), (s, t), max(part.strength for part in parts))
 
 
@@ -61,7 +58,9 @@ def directions(embedding: np.ndarray) -> np.ndarray:
     return unit_rows(centred) if embedding.shape[1] > 1 else centred / (centred.std() or 1)
 
 
-def _regress(known: np.ndarray, targets: np.ndarray, asked: np.ndarray, penalty: float) -> tuple[np.ndarray, float]:
+def _regress(
+    known: np.ndarray, targets: np.ndarray, asked: np.ndarray, penalty: float = TUNING.hint_ridge
+) -> tuple[np.ndarray, float]:
     """Predict the targets at `asked` by ridge regression. Also returns the strength of its leave-one-out fit."""
     centre, mean = known.mean(axis=0, dtype=np.float64), targets.mean(axis=0, dtype=np.float64)
     known, targets = known - centre, targets - mean
@@ -69,56 +68,59 @@ def _regress(known: np.ndarray, targets: np.ndarray, asked: np.ndarray, penalty:
     slopes = inverse @ (known.T @ targets)
     leverage = np.einsum("ij,ij->i", known @ inverse, known) + 1 / len(known)
     error, spread = (((targets - known @ slopes) / (1 - leverage[:, None]).clip(1e-6)) ** 2).sum(), (targets**2).sum()
-    return mean + (asked - centre) @ slopes, float(np.clip((spread - error) / (_CONVINCING * spread + 1e-12), 0, 1))
+    return mean + (asked - centre) @ slopes, float(
+        np.clip((spread - error) / (TUNING.convincing_share * spread + 1e-12), 0, 1)
+    )
 
 
 def _by_distance(u: np.ndarray, v: np.ndarray, strength: float) -> Evidence:
     """Return evidence in which a pair loses half of its squared distance."""
     half_u, half_v = (u**2).sum(axis=1) / 2, (v**2).sum(axis=1) / 2
-    tolls = np.column_stack([half_u, np.ones(len(u))]), np.column_stack([np.ones(len(v)), half_v])
-    return Evidence((u, v), tolls, strength)
+    penalties = np.column_stack([half_u, np.ones(len(u))]), np.column_stack([np.ones(len(v)), half_v])
+    return Evidence((u, v), penalties, strength)
 
 
-def _from_pairs(pairs: np.ndarray, first: Side, second: Side) -> Evidence:
+def _from_pairs(pairs: np.ndarray, first: ModalitySample, second: ModalitySample) -> Evidence:
     """Predict, from either side alone, where a cell lies on both."""
     u, v = first.ties[pairs[:, 0]] @ first.features, second.ties[pairs[:, 1]] @ second.features
-    both = np.sqrt(_PAIR_WEIGHT) * np.hstack([u, v])
-    # A handful of pairs can predict each other by luck.
-    strength = max(_regress(u, v, u, 0.5)[1], _regress(v, u, v, 0.5)[1]) * min(len(pairs) / 15, 1) ** 2
-    return _by_distance(_regress(u, both, first.features, 0.5)[0], _regress(v, both, second.features, 0.5)[0], strength)
+    both = np.sqrt(TUNING.pair_weight) * np.hstack([u, v])
+    strength = max(_regress(u, v, u)[1], _regress(v, u, v)[1]) * min(len(pairs) / TUNING.convincing_pairs, 1) ** 2
+    return _by_distance(_regress(u, both, first.features)[0], _regress(v, both, second.features)[0], strength)
 
 
-def _from_labels(labels: tuple[np.ndarray, np.ndarray], first: Side, second: Side) -> Evidence:
+def _from_labels(labels: tuple[np.ndarray, np.ndarray], first: ModalitySample, second: ModalitySample) -> Evidence:
     """Make a pair pay as far as its members' labels are known to differ. Unlabelled regions pay nothing."""
     n_labels = max(labels[0].max(), labels[1].max()) + 1
     (u, u_strength), (v, v_strength) = _spread(first, labels[0], n_labels), _spread(second, labels[1], n_labels)
     # Labels vouch for a matching as far as those that both sides use cover the cells.
     common = np.intersect1d(labels[0][labels[0] >= 0], labels[1])
     covered = max(u[:, common].sum(axis=1).mean(), v[:, common].sum(axis=1).mean()) if len(common) > 1 else 0.0
-    tolls = np.sqrt(u.sum(axis=1, keepdims=True)), np.sqrt(v.sum(axis=1, keepdims=True))
-    return Evidence((np.sqrt(u), np.sqrt(v)), tolls, min(u_strength, v_strength, covered))
+    penalties = np.sqrt(u.sum(axis=1, keepdims=True)), np.sqrt(v.sum(axis=1, keepdims=True))
+    return Evidence((np.sqrt(u), np.sqrt(v)), penalties, min(u_strength, v_strength, covered))
 
 
-def _spread(side: Side, codes: np.ndarray, n_labels: int) -> tuple[np.ndarray, float]:
+def _spread(side: ModalitySample, codes: np.ndarray, n_labels: int) -> tuple[np.ndarray, float]:
     """Return each sampled cell's probability of each label. A row sums to less than 1 far from any labelled cell."""
     smoother, one_hot = side.geometry.smoother, np.eye(n_labels, dtype=np.float32)
     features = (side.features + smoother @ side.features) / 2
     labelled = np.flatnonzero(codes >= 0)
     taught = labelled[:: len(labelled) // 20_000 + 1]
-    scores, strength = _regress(side.ties[taught] @ features, one_hot[codes[taught]], features, 0.1)
+    scores, strength = _regress(side.ties[taught] @ features, one_hot[codes[taught]], features, TUNING.label_ridge)
     density = seeds = (side.ties.T @ indicator(codes, n_labels)).sum(axis=1)
-    for _ in range(20):
-        density = 0.1 * seeds + 0.9 * (smoother @ density)
-    chances = unit_rows(scores.clip(0) ** 2) ** 2 * np.minimum(density / (0.05 * density.mean()), 1)[:, None]
+    for _ in range(TUNING.label_steps):
+        density = TUNING.label_restart * seeds + (1 - TUNING.label_restart) * (smoother @ density)
+    chances = (
+        unit_rows(scores.clip(0) ** 2) ** 2 * np.minimum(density / (TUNING.label_density * density.mean()), 1)[:, None]
+    )
     own = codes[side.rows]
     chances[own >= 0] = one_hot[own[own >= 0]]
     return chances, strength
 
 
-def _from_embedding(shared: tuple[np.ndarray, np.ndarray], first: Side, second: Side) -> Evidence:
+def _from_embedding(shared: tuple[np.ndarray, np.ndarray], first: ModalitySample, second: ModalitySample) -> Evidence:
     """Keep the part of the embedding that each side's own structure predicts, which has little of its noise."""
     (u, u_strength), (v, v_strength) = (
-        _regress(side.features, side.gather(embedding), side.features, 0.5)
+        _regress(side.features, side.gather(embedding), side.features)
         for side, embedding in zip((first, second), shared, strict=True)
     )
     strength = min(u_strength, v_strength)

@@ -7,20 +7,16 @@ from scipy import sparse
 
 from .._numerics.threads import Pool
 from .._numerics.voting import heaviest, indicator, row_shares
-from .coarse import Verdict, match_regions
-from .confidence import TOLERANCE, Diagnosis, diagnose, support_of_shapes
+from .coarse import RegionMatch, match_regions
+from .confidence import Diagnosis, diagnose, support_of_shapes
 from .fine import place_cells, place_pairs
 from .hints import Evidence, Hints, directions, weigh
 from .pairing import assign, soft_matches
 from .paper import PaperOptions, match_as_published
-from .side import Side
+from .sample import ModalitySample
+from .tuning import TUNING
 
-# A cell that the plan gives less than this share of its weight has no counterpart.
-_MIN_UPTAKE = 0.25
-# In coordinates where two random cells are sqrt(2) apart.
-_REACH = 0.9
-_NO_REACH = 30.0
-_RAW_EMBEDDING_WEIGHT = 2.0
+_ANY_DISTANCE = 30.0  # beyond all cells, and still exact in float32
 
 
 @dataclass(frozen=True)
@@ -58,17 +54,17 @@ def match(
     """Match the rows of `x` and `y`. A row of the smaller side takes up to `capacity` partners."""
     if hints.shared is not None:
         hints = replace(hints, shared=(directions(hints.shared[0]), directions(hints.shared[1])))
-    sides, evidence, verdicts = _survey(x, y, hints, rng, pool)
+    sides, evidence, regions = _match_samples(x, y, hints, rng, pool)
     features = sides[0].features, sides[1].features
-    placement = place_cells(features, verdicts, _hinted_places(sides, evidence, hints, verdicts))
+    placement = place_cells(features, regions, _hinted_places(sides, evidence, hints, regions))
     coordinates = [sides[i].extend(placement.coordinates[i], hints.shared and hints.shared[i]) for i in (0, 1)]
-    uptake = [sides[i].ties @ placement.uptake[i].astype(np.float32) for i in (0, 1)]
-    reliability, diagnosis = diagnose(sides, evidence, verdicts, [verdict.winner for verdict in verdicts], rng)
+    mass_ratio = [sides[i].ties @ placement.mass_ratio[i].astype(np.float32) for i in (0, 1)]
+    reliability, diagnosis = diagnose(sides, evidence, regions, [region.plan for region in regions], rng)
     del sides  # the largest arrays
 
-    edges = [soft_matches(coordinates[i], coordinates[1 - i], rng, pool) for i in (0, 1)]
+    edges = [soft_matches(coordinates[i], coordinates[1 - i], pool) for i in (0, 1)]
     for i in (0, 1):
-        reliability[i] *= np.clip(uptake[i] / _MIN_UPTAKE - 1, 0, 1)
+        reliability[i] *= np.clip(mass_ratio[i] / TUNING.min_mass - 1, 0, 1)
         if hints.labels is not None:
             edges[i], kept = _without_conflicts(edges[i], hints.labels[i], hints.labels[1 - i])
             reliability[i] *= kept
@@ -77,14 +73,14 @@ def match(
     most = {large: 1, small: min(capacity, len(coordinates[large]))}
     room = [most[i] - np.bincount(hints.pairs[:, i], minlength=len(coordinates[i])) for i in (0, 1)]
     if allow_unmatched:
-        room = [room[i] * (uptake[i] >= _MIN_UPTAKE) for i in (0, 1)]
+        room = [room[i] * (mass_ratio[i] >= TUNING.min_mass) for i in (0, 1)]
     labels = hints.labels or (np.full(len(x), -1), np.full(len(y), -1))
     found = assign(
         (coordinates[large], coordinates[small]),
         (room[large], room[small]),
         (labels[large], labels[small]),
         np.bincount(heaviest(edges[large])[0], minlength=len(room[small])),
-        _reach(coordinates[small], coordinates[large], edges[small]) if allow_unmatched else _NO_REACH,
+        _max_distance(coordinates[small], coordinates[large], edges[small]) if allow_unmatched else _ANY_DISTANCE,
         rng,
         pool,
     )
@@ -94,52 +90,55 @@ def match(
 def match_like_paper(
     x: np.ndarray, y: np.ndarray, known: np.ndarray, options: PaperOptions, rng: np.random.Generator, pool: Pool
 ) -> Matching:
-    """Match by the published method. It has no confidence of its own, so its pairs face the default flavor's rivals."""
+    """Match by the published method. Confidence comes from comparing its pairs with the default flavor's plans."""
     pairs = match_as_published(x, y, known, options, rng, pool)
-    sides, evidence, verdicts = _survey(x, y, Hints(known), rng, pool)
+    sides, evidence, regions = _match_samples(x, y, Hints(known), rng, pool)
     ties = [side.ties[cells] for side, cells in zip(sides, pairs.T, strict=True)]
     placed = place_pairs((sides[0].features, sides[1].features), ties[0].T @ ties[1])
     coordinates = [side.extend(own) for side, own in zip(sides, placed, strict=True)]
     answer = []
-    for verdict in verdicts:
-        groupings = verdict.view.first, verdict.view.second
+    for region in regions:
+        groupings = region.view.first, region.view.second
         u, v = (tied @ indicator(own.groups, len(own.weights)) for tied, own in zip(ties, groupings, strict=True))
         answer.append((u.T @ v).toarray())
-    reliability, diagnosis = diagnose(sides, evidence, verdicts, answer, rng)
-    edges = [soft_matches(coordinates[i], coordinates[1 - i], rng, pool) for i in (0, 1)]
+    reliability, diagnosis = diagnose(sides, evidence, regions, answer, rng)
+    edges = [soft_matches(coordinates[i], coordinates[1 - i], pool) for i in (0, 1)]
     return _finish(pairs[len(known) :], known, coordinates, edges, reliability, diagnosis)
 
 
-def _survey(
+def _match_samples(
     x: np.ndarray, y: np.ndarray, hints: Hints, rng: np.random.Generator, pool: Pool
-) -> tuple[tuple[Side, Side], Evidence | None, list[Verdict]]:
-    first, second = Side.fit(x, rng, pool), Side.fit(y, rng, pool)
+) -> tuple[tuple[ModalitySample, ModalitySample], Evidence | None, list[RegionMatch]]:
+    first, second = ModalitySample.fit(x, rng, pool), ModalitySample.fit(y, rng, pool)
     evidence = weigh(hints, first, second)
     gains = None if evidence is None else evidence.factors()
     return (first, second), evidence, match_regions(first.geometry, second.geometry, gains, rng, pool)
 
 
 def _hinted_places(
-    sides: tuple[Side, Side], evidence: Evidence | None, hints: Hints, verdicts: list[Verdict]
+    sides: tuple[ModalitySample, ModalitySample], evidence: Evidence | None, hints: Hints, regions: list[RegionMatch]
 ) -> list[np.ndarray] | None:
     """Return what the hints add to the sampled cells' coordinates."""
     if evidence is None:
         return None
-    doubt = 1 - support_of_shapes(verdicts)
+    doubt = 1 - support_of_shapes(regions)
     if hints.shared is None:
-        # A few pairs settle the regions, but within regions that fit well they only add their own noise.
-        weight = np.float32(1 if hints.labels is not None else 0.3 + 0.7 * np.sqrt(doubt))
+        weight = np.float32(
+            1
+            if hints.labels is not None
+            else TUNING.least_pair_weight + (1 - TUNING.least_pair_weight) * np.sqrt(doubt)
+        )
         return [weight * places for places in evidence.places]
     # Where the shapes fit badly, what they cannot explain of the embedding is more likely signal than noise.
-    weight = np.float32(np.sqrt(_RAW_EMBEDDING_WEIGHT * doubt))
+    weight = np.float32(np.sqrt(TUNING.embedding_weight * doubt))
     return [np.hstack([evidence.places[i], weight * hints.shared[i][sides[i].rows]]) for i in (0, 1)]
 
 
-def _reach(own: np.ndarray, other: np.ndarray, edges: sparse.csr_array) -> float:
+def _max_distance(own: np.ndarray, other: np.ndarray, edges: sparse.csr_array) -> float:
     """Return the distance beyond which cells are unlike. Noise parts even the nearest cells, and so raises it."""
     step = len(own) // 2_000 + 1
     gaps = np.linalg.norm(own[::step] - other[heaviest(edges[::step])[0]], axis=1)
-    return _REACH + float(np.median(gaps))
+    return TUNING.max_distance + float(np.median(gaps))
 
 
 def _without_conflicts(
@@ -164,7 +163,7 @@ def _finish(
 ) -> Matching:
     """Name each cell's closest partner, and make the known pairs certain."""
     gaps = coordinates[0][found[:, 0]] - coordinates[1][found[:, 1]]
-    closeness = np.exp(-np.einsum("ij,ij->i", gaps, gaps) / TOLERANCE).clip(1e-30, 1)
+    closeness = np.exp(-np.einsum("ij,ij->i", gaps, gaps) / TUNING.tolerance).clip(1e-30, 1)
     pairs, strengths = np.concatenate([found, known]), np.concatenate([closeness, np.full(len(known), 2, np.float32)])
     shape = len(coordinates[0]), len(coordinates[1])
     links = sparse.csr_array((strengths, (pairs[:, 0], pairs[:, 1])), shape=shape)

@@ -6,57 +6,15 @@ import numpy as np
 from scipy import sparse
 from scipy.optimize import linear_sum_assignment
 
-from .._numerics.neighbors import Neighbors, nearest, squared_distances
+from .._numerics.neighbors import nearest, squared_distances
 from .._numerics.threads import Pool
 from .._numerics.voting import distance_weights
-
-EDGES = 12
-_EXACT_PAIRS = 2_600**2
-_ASSIGNED_LEAF = 512
-_SEARCHED_LEAF = 4_096
+from .tuning import TUNING
 
 
-def _halves(points: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray, np.ndarray, float]:
-    """Cut points in two across their longest axis. Returns the halves, the axis and where it was cut."""
-    probe = points[rng.integers(len(points), size=256)]
-    probe -= probe.mean(axis=0)
-    axis = np.asarray(rng.normal(size=points.shape[1]), np.float32)
-    for _ in range(3):
-        axis = (probe @ axis) @ probe
-        axis /= np.linalg.norm(axis) or 1
-    heights = points @ axis
-    middle = len(points) // 2
-    order = np.argpartition(heights, middle)
-    return order[:middle], order[middle:], axis, float(heights[order[middle]])
-
-
-def _regions(
-    points: np.ndarray, followers: np.ndarray, size: int, rng: np.random.Generator
-) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """Yield compact regions of at most `size` points, each with the followers that fall in it."""
-    pending = [(rng.permutation(len(points)), np.arange(len(followers)))]
-    while pending:
-        inside, following = pending.pop()
-        if len(inside) <= size:
-            yield inside, following
-            continue
-        low, high, axis, cut = _halves(points[inside], rng)
-        above = followers[following] @ axis >= cut
-        pending += [(inside[low], following[~above]), (inside[high], following[above])]
-
-
-def soft_matches(own: np.ndarray, other: np.ndarray, rng: np.random.Generator, pool: Pool) -> sparse.csr_array:
-    """Return weights from each cell to the nearest cells of the other side in its region."""
-    k = min(EDGES, max(len(other) // 10, 1))
-    indices, distances = np.empty((len(own), k), np.int32), np.empty((len(own), k), np.float32)
-
-    def search(region: tuple[np.ndarray, np.ndarray]) -> None:
-        references, queries = region
-        found = nearest(other[references], own[queries], k=k)
-        indices[queries], distances[queries] = references[found.indices], found.distances
-
-    pool.each(search, _regions(other, own, _SEARCHED_LEAF, rng))
-    found = Neighbors(indices, distances)
+def soft_matches(own: np.ndarray, other: np.ndarray, pool: Pool) -> sparse.csr_array:
+    """Return weights from each cell to the nearest cells of the other side."""
+    found = nearest(other, own, k=min(TUNING.edges, max(len(other) // 10, 1)), pool=pool)
     return found.graph(len(other), distance_weights(found)).sorted_indices()
 
 
@@ -65,11 +23,11 @@ def assign(
     room: tuple[np.ndarray, np.ndarray],
     labels: tuple[np.ndarray, np.ndarray],
     demand: np.ndarray,
-    reach: float,
+    max_distance: float,
     rng: np.random.Generator,
     pool: Pool,
 ) -> np.ndarray:
-    """Return the pairs of least total squared distance, where going without a partner costs `reach` squared.
+    """Return the pairs of least total squared distance, where having no partner costs `max_distance` squared.
 
     A cell takes up to its `room` of partners, which on the first side is 0 or 1. `demand` is how many cells would
     choose each cell of the second side. Cells with different labels (-1 is none) are never paired. Large inputs are
@@ -82,12 +40,13 @@ def assign(
 
     def solve(region: tuple[np.ndarray, np.ndarray, np.ndarray]) -> np.ndarray:
         u, v, repeated = region
-        # A small surcharge on further partners spreads the cells over near-equal choices.
-        costs = np.minimum(squared_distances(first[u], second[v]) + np.float32(0.1) * repeated, reach**2)
+        costs = np.minimum(
+            squared_distances(first[u], second[v]) + np.float32(TUNING.repeat_cost) * repeated, max_distance**2
+        )
         own, other = labels[0][u, None], labels[1][v]
-        costs[(own != other) & (own >= 0) & (other >= 0)] = reach**2
+        costs[(own != other) & (own >= 0) & (other >= 0)] = max_distance**2
         rows, columns = linear_sum_assignment(costs)
-        near = costs[rows, columns] < np.float32(reach**2)
+        near = costs[rows, columns] < np.float32(max_distance**2)
         return np.column_stack([u[rows[near]], v[columns[near]]])
 
     scattered = False
@@ -97,7 +56,7 @@ def assign(
         free, order = rng.permutation(free), rng.permutation(len(second))
         slots = np.repeat(order, offered[order])
         repeated = (np.diff(slots, prepend=-1) == 0) | (spare < room[1])[slots]
-        whole = len(free) * len(slots) <= _EXACT_PAIRS
+        whole = len(free) * len(slots) <= TUNING.exact_pairs
         parts = _parts(first, free, second, slots, whole, scattered, rng)
         regions = ((free[u], slots[v], repeated[v]) for u, v in parts)
         pairs = np.concatenate(list(pool.map(solve, regions)))
@@ -106,9 +65,9 @@ def assign(
         free = np.setdiff1d(free, pairs[:, 0], assume_unique=True)
         exhausted = (offered == spare).all()
         spare -= np.bincount(pairs[:, 1], minlength=len(spare))
-        if (whole and exhausted) or ((whole or scattered) and progress < 0.02):
+        if (whole and exhausted) or ((whole or scattered) and progress < TUNING.stop_below):
             break
-        scattered |= progress < 0.3
+        scattered |= progress < TUNING.scatter_below
     return np.concatenate(found)
 
 
@@ -123,9 +82,25 @@ def _parts(
 ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """Yield positions in `free` and `slots` to solve together: all, random shares of them, or compact regions."""
     if whole or scattered:
-        count = 1 if whole else -(-(len(free) + len(slots)) // _ASSIGNED_LEAF)
+        count = 1 if whole else -(-(len(free) + len(slots)) // TUNING.assigned_region)
         yield from ((np.arange(i, len(free), count), np.arange(i, len(slots), count)) for i in range(count))
         return
     pooled = np.concatenate([first[free], second[slots]])
-    for inside, _ in _regions(pooled, pooled[:0], _ASSIGNED_LEAF, rng):
-        yield inside[inside < len(free)], inside[inside >= len(free)] - len(free)
+    pending = [rng.permutation(len(pooled))]
+    while pending:
+        inside = pending.pop()
+        if len(inside) <= TUNING.assigned_region:
+            yield inside[inside < len(free)], inside[inside >= len(free)] - len(free)
+        else:
+            pending += [inside[half] for half in _halves(pooled[inside], rng)]
+
+
+def _halves(points: np.ndarray, rng: np.random.Generator) -> list[np.ndarray]:
+    """Cut points in two across their longest axis, as a few power iterations on a sample find it."""
+    probe = points[rng.integers(len(points), size=256)]
+    probe -= probe.mean(axis=0)
+    axis = np.asarray(rng.normal(size=points.shape[1]), np.float32)
+    for _ in range(3):
+        axis = (probe @ axis) @ probe
+        axis /= np.linalg.norm(axis) or 1
+    return np.split(np.argpartition(points @ axis, len(points) // 2), [len(points) // 2])

@@ -10,15 +10,12 @@ from .._numerics.kmeans import averager, kmeans
 from .._numerics.neighbors import squared_distances, unit_rows
 from .._numerics.threads import Pool
 from .greedy import diffusion_similarity, greedy_matching
+from .tuning import TUNING
 
 Link = Literal["diffusion", "centroid"]
 
 MAX_DIFFUSED = 20_000
 MAX_GROUPS = 1_000
-_DIRECT_PAIRS = 200 * 200
-_MAX_ANCHORS = 50
-# Table updates for one level of the whole matching: enough for every first edge of 180 x 180 cells.
-_WORK = 6.5e10
 
 
 @dataclass(frozen=True)
@@ -36,7 +33,7 @@ def match_as_published(
 ) -> np.ndarray:
     """Return pairs of rows, one for each cell of the smaller side. The `known` pairs are among them."""
     free = (np.setdiff1d(np.arange(len(side)), known[:, column]) for column, side in enumerate((x, y)))
-    matcher = _Matcher(x, y, rng.permutation(known)[:_MAX_ANCHORS], options, rng, pool)
+    matcher = _Matcher(x, y, rng.permutation(known)[: TUNING.max_anchors], options, rng, pool)
     # Shuffled, so that ties are not broken by row order.
     u, v = (rng.permutation(cells) for cells in free)
     groups = options.groups and (options.groups[0][u], options.groups[1][v])
@@ -62,7 +59,11 @@ class _Matcher:
             np.concatenate([self.y[self.anchors[:, 1]], self.y[v]]),
         ]
         share = min(len(u), len(v)) / min(len(self.x), len(self.y))
-        if groups is None and max(len(u), len(v)) ** 2 < _DIRECT_PAIRS * 25 and len(u) * len(v) < _DIRECT_PAIRS:
+        if (
+            groups is None
+            and max(len(u), len(v)) ** 2 < TUNING.direct_pairs * 25
+            and len(u) * len(v) < TUNING.direct_pairs
+        ):
             chosen = self._greedy([diffusion_similarity(side) for side in sides], share)
             return np.column_stack([u[chosen[:, 0]], v[chosen[:, 1]]])
         if groups is None:
@@ -76,7 +77,7 @@ class _Matcher:
 
     def _greedy(self, similarities: list[np.ndarray], share: float) -> np.ndarray:
         small, large = sorted(len(similarity) - len(self.anchors) for similarity in similarities)
-        affordable = max(int(_WORK * share / (small**2 * (large / 2 - small / 6))), 1)
+        affordable = max(int(TUNING.greedy_work * share / (small**2 * (large / 2 - small / 6))), 1)
         first, second = similarities
         return greedy_matching(
             first, second, len(self.anchors), self.options.n_starts or affordable, self.rng, self.pool

@@ -3,7 +3,7 @@
 A plan P sums to 1, and has marginals p and q. With standardised similarities U and V, it is scored by
 
     1 - sum (U[i, j] - V[k, l])^2 P[i, k] P[j, l] / 2 + 2 <hint, P>
-      - 2 RIGIDITY (KL(p | a) + KL(q | b)) - 2 TEMPERATURE KL(P | p q')
+      - 2 marginal_weight (KL(p | a) + KL(q | b)) - 2 temperature KL(P | p q')
 
 The first line, without hints, is the correlation of the similarities of matched pairs. Plans are handled in stacks,
 because one of them is too small to keep numpy busy.
@@ -14,14 +14,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from .._numerics.neighbors import unit_rows
-
-RIGIDITY = 0.2
-TEMPERATURE = 0.025
-_ALIKE = 0.98
+from .tuning import TUNING
 
 
 @dataclass(frozen=True)
-class Problem:
+class Transport:
     """Both sides' similarities and weights, and what the hints add for each pair."""
 
     u: np.ndarray
@@ -30,40 +27,40 @@ class Problem:
     b: np.ndarray
     hint: np.ndarray | None
 
-    def attraction(self, plans: np.ndarray) -> np.ndarray:
+    def affinity(self, plans: np.ndarray) -> np.ndarray:
         """Return, for each pair, how well its two members agree about their similarity to the matched pairs."""
         return self.u @ plans @ self.v
 
     def correlation(self, plan: np.ndarray) -> float:
         """Return how well the similarities of matched pairs agree: 1 is perfect, and 0 is no agreement or no shape."""
         p, q = plan.sum(axis=1), plan.sum(axis=0)
-        return float(2 * (self.attraction(plan) * plan).sum() / (p @ self.u**2 @ p + q @ self.v**2 @ q + 1e-6))
+        return float(2 * (self.affinity(plan) * plan).sum() / (p @ self.u**2 @ p + q @ self.v**2 @ q + 1e-6))
 
 
 @dataclass(frozen=True)
 class Plans:
-    """A stack of plans, with their attractions and scores."""
+    """A stack of plans, with their affinities and scores."""
 
     plans: np.ndarray
-    attractions: np.ndarray
+    affinities: np.ndarray
     scores: np.ndarray
 
     def __getitem__(self, chosen: list[int]) -> "Plans":
-        return Plans(self.plans[chosen], self.attractions[chosen], self.scores[chosen])
+        return Plans(self.plans[chosen], self.affinities[chosen], self.scores[chosen])
 
     def __add__(self, other: "Plans") -> "Plans":
         return Plans(
             np.concatenate([self.plans, other.plans]),
-            np.concatenate([self.attractions, other.attractions]),
+            np.concatenate([self.affinities, other.affinities]),
             np.concatenate([self.scores, other.scores]),
         )
 
-    def best_distinct(self, problem: Problem, count: int) -> "Plans":
+    def best_distinct(self, problem: Transport, count: int) -> "Plans":
         """Return the best plans, passing over near copies of better ones."""
-        # Compared after a local blur: attractions would differ only along the few axes that dominate them.
+        # Compared after a local blur: affinities would differ only along the few axes that dominate them.
         blurred = _blur(problem.u, problem.a).T @ self.plans @ _blur(problem.v, problem.b)
         roots = unit_rows(np.sqrt(blurred).reshape(len(self.scores), -1))
-        alike = roots @ roots.T > _ALIKE
+        alike = roots @ roots.T > TUNING.same_plan
         kept: list[int] = []
         for plan in np.argsort(-self.scores, kind="stable"):
             if len(kept) < count and not alike[plan, kept].any():
@@ -72,30 +69,53 @@ class Plans:
 
 
 def _blur(similarity: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    near = np.exp(np.maximum(3 * (similarity - similarity.max()), -20)) * weights
+    near = np.exp(np.maximum(TUNING.blur_sharpness * (similarity - similarity.max()), -20)) * weights
     return near / near.sum(axis=1, keepdims=True)
 
 
-def ascend(problem: Problem, attractions: np.ndarray, steps: int, start: float = TEMPERATURE) -> Plans:
-    """Climb from each attraction to a nearby optimum, cooling from the temperature `start` in the first steps."""
+def sinkhorn(
+    kernel: np.ndarray,
+    a: np.ndarray,
+    b: np.ndarray,
+    column_scale: np.ndarray,
+    power: float,
+    steps: int,
+    floor: float = 0,
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return scalings, up to a factor, that bring the kernel's marginals towards the columns `a` and `b`.
+
+    A `power` of 1 meets them exactly, and less relaxes them. The kernel may be a stack.
+    """
+    for _ in range(steps):
+        row_scale = a * (kernel @ column_scale) ** -power
+        row_scale /= row_scale.max(axis=-2, keepdims=True)
+        column_scale = b * (kernel.mT @ row_scale) ** -power
+        column_scale = np.maximum(column_scale / column_scale.max(axis=-2, keepdims=True), floor)
+    return row_scale, column_scale
+
+
+def ascend(problem: Transport, affinities: np.ndarray, steps: int, start: float = TUNING.temperature) -> Plans:
+    """Climb from each affinity to a nearby optimum, cooling from the temperature `start` in the first steps."""
     a, b = problem.a[:, None], problem.b[:, None]
     half_u, half_v = problem.u**2 / 2, problem.v**2 / 2
     p, q, column_scale = a, b, b
-    cooling = np.geomspace(start, TEMPERATURE, steps - 3).tolist() + [TEMPERATURE] * 3
+    cooling = np.geomspace(start, TUNING.temperature, steps - 3).tolist() + [TUNING.temperature] * 3
     for temperature in cooling:
-        plans = attractions - half_u @ p
+        plans = affinities - half_u @ p
         plans -= (half_v @ q).mT
         if problem.hint is not None:
             plans += problem.hint
         plans -= plans.max(axis=(1, 2), keepdims=True)
         plans *= 1 / temperature
         np.exp(np.maximum(plans, -40, out=plans), out=plans)
-        power = -RIGIDITY / (RIGIDITY + temperature)
-        for _ in range(4):
-            row_scale = a * (plans @ column_scale) ** power
-            row_scale /= row_scale.max(axis=1, keepdims=True)
-            column_scale = b * (plans.mT @ row_scale) ** power
-            column_scale /= column_scale.max(axis=1, keepdims=True)
+        row_scale, column_scale = sinkhorn(
+            plans,
+            a,
+            b,
+            column_scale,
+            TUNING.marginal_weight / (TUNING.marginal_weight + temperature),
+            TUNING.sinkhorn_steps,
+        )
         q = column_scale * (plans.mT @ row_scale)
         total = q.sum(axis=1, keepdims=True)
         q /= total
@@ -105,12 +125,12 @@ def ascend(problem: Problem, attractions: np.ndarray, steps: int, start: float =
         plans *= column_scale.mT
         # Subnormal numbers would slow the products down many times.
         np.maximum(plans, 1e-20, out=plans)
-        attractions = problem.attraction(plans)
-    gain = attractions if problem.hint is None else attractions + 2 * problem.hint
+        affinities = problem.affinity(plans)
+    gain = affinities if problem.hint is None else affinities + 2 * problem.hint
     scores = 1 + _total(gain * plans) - _total(p * (half_u @ p)) - _total(q * (half_v @ q))
-    scores -= 2 * RIGIDITY * (_divergence(p, a) + _divergence(q, b))
-    scores -= 2 * TEMPERATURE * _divergence(plans, p * q.mT)
-    return Plans(plans, attractions, scores)
+    scores -= 2 * TUNING.marginal_weight * (_divergence(p, a) + _divergence(q, b))
+    scores -= 2 * TUNING.temperature * _divergence(plans, p * q.mT)
+    return Plans(plans, affinities, scores)
 
 
 def _total(stack: np.ndarray) -> np.ndarray:
@@ -121,19 +141,21 @@ def _divergence(stack: np.ndarray, reference: np.ndarray) -> np.ndarray:
     return _total(stack * (np.log(stack + 1e-30) - np.log(reference + 1e-30)))
 
 
-def search(problem: Problem, rng: np.random.Generator, *, count: int, starts: int = 16, rounds: int = 3) -> Plans:
+def search(problem: Transport, rng: np.random.Generator) -> Plans:
     """Return good, distinct optima: from random starts, then from variations on the best so far."""
-    found = ascend(problem, _random_rotations(problem, starts, rng), 14, start=0.25)
-    for _ in range(rounds):
-        found = found.best_distinct(problem, 4)
-        varied = [_swap(problem, found.attractions[start % len(found.scores)], rng) for start in range(starts)]
-        found += ascend(problem, np.stack(varied), 9, start=0.06)
-    return found.best_distinct(problem, count)
+    found = ascend(
+        problem, _random_rotations(problem, TUNING.starts, rng), TUNING.start_steps, TUNING.start_temperature
+    )
+    for _ in range(TUNING.rounds):
+        found = found.best_distinct(problem, TUNING.parents)
+        varied = [_swap(problem, found.affinities[start % len(found.scores)], rng) for start in range(TUNING.starts)]
+        found += ascend(problem, np.stack(varied), TUNING.variation_steps, TUNING.variation_temperature)
+    return found.best_distinct(problem, TUNING.kept_per_view)
 
 
-def _random_rotations(problem: Problem, count: int, rng: np.random.Generator) -> np.ndarray:
+def _random_rotations(problem: Transport, count: int, rng: np.random.Generator) -> np.ndarray:
     """Lay the two sides' leading axes on each other at random. The first start leaves the choice to the hints."""
-    rank = min(6, len(problem.a), len(problem.b))
+    rank = min(TUNING.start_rank, len(problem.a), len(problem.b))
 
     def leading(similarity: np.ndarray, weights: np.ndarray) -> np.ndarray:
         root = np.sqrt(weights)
@@ -146,11 +168,11 @@ def _random_rotations(problem: Problem, count: int, rng: np.random.Generator) ->
     return (leading(problem.u, problem.a) @ rotations @ leading(problem.v, problem.b).T).astype(np.float32)
 
 
-def _swap(problem: Problem, attraction: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+def _swap(problem: Transport, affinity: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """Mirror one side so that two of its places trade partners: this swaps two clusters, or reverses a gradient."""
     by_column = rng.random() < 0.5
-    similarity, attraction = (problem.v, attraction.T) if by_column else (problem.u, attraction)
+    similarity, affinity = (problem.v, affinity.T) if by_column else (problem.u, affinity)
     i, j = rng.choice(len(similarity), 2, replace=len(similarity) < 2)
     normal = similarity[i] - similarity[j]
-    mirrored = attraction - 2 * np.outer(normal, attraction[i] - attraction[j]) / max(normal[i] - normal[j], 1e-3)
+    mirrored = affinity - 2 * np.outer(normal, affinity[i] - affinity[j]) / max(normal[i] - normal[j], 1e-3)
     return mirrored.T if by_column else mirrored

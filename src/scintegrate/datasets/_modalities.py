@@ -6,7 +6,7 @@ from anndata import AnnData
 from mudata import MuData
 from numpy.typing import ArrayLike
 
-from .._annotated.checks import check_count, check_fits, check_non_negative
+from .._annotated.checks import Seed, check_count, check_fits, check_non_negative
 from .._annotated.modalities import as_mudata
 
 _STATE_AXES = 8
@@ -19,7 +19,7 @@ def simulate_modalities(
     n_types: int = 6,
     composition: ArrayLike | None = None,
     noise: float = 0.3,
-    rng: int | np.random.Generator | None = 0,
+    rng: Seed = 0,
 ) -> MuData:
     """Simulate two modalities, `"rna"` and `"atac"`, as different noisy readings of one hidden cell state.
 

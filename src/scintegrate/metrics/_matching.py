@@ -5,16 +5,14 @@ import pandas as pd
 from mudata import MuData
 
 from .._annotated import modalities as read
-from .._annotated.checks import MOST_NEIGHBORS, check_choice, check_count, check_key, listed
-from .._annotated.matching import StoredMatching, StoredSide, load_matching
+from .._annotated.checks import MOST_NEIGHBORS, check_choice, check_count
+from .._annotated.matching import StoredMatching, load_matching
 from .._annotated.modalities import PerModality
-from .._numerics.neighbors import Metric, nearest
-from .._numerics.ranks import partner_ranks
+from .._numerics.neighbors import Metric
 from .._numerics.threads import Pool, thread_pool
-from .._numerics.voting import vote
+from .._synmatch.scores import label_hits, true_ranks
 from .._warnings import warn
 
-_VOTERS = 5
 _MAX_CELLS = 10_000
 
 
@@ -88,7 +86,10 @@ def matching(
             codes = read.label_codes(mdata, (stored.own.name, stored.other.name), label_key, "label_key")
             if min(codes[0].max(), codes[1].max()) < 0:
                 raise ValueError(f"label_key={label_key!r} must label cells of both modalities.")
-            hits = [_label_hits(directions[i], codes[i], codes[1 - i], metric, max_cells, pool) for i in (0, 1)]
+            hits = [
+                label_hits(way.other.space(), way.partners(), codes[i], codes[1 - i], metric, max_cells, pool)
+                for i, way in enumerate(directions)
+            ]
             scores["label_transfer_accuracy"] = np.concatenate(hits).mean()
     scores["matched"] = np.concatenate([direction.partners() >= 0 for direction in directions]).mean()
     return pd.Series(scores, name=stored.key, dtype=float)
@@ -130,45 +131,8 @@ def _no_truth(pair_key: str | None) -> str:
 
 def _ranks(
     stored: StoredMatching, pair_key: str | None, metric: Metric, max_cells: int | None, pool: Pool
-) -> tuple[np.ndarray, np.ndarray]:
-    """Return each true partner's rank around the predicted one (infinite if unmatched), and that rank as a share."""
+) -> np.ndarray:
     check_choice("metric", metric, ("cosine", "euclidean"))
     check_count("max_cells", 1 if max_cells is None else max_cells)
-    ranks, shares = [], []
-    for direction in (stored, stored.reversed()):
-        own, other = _identities(direction.own, pair_key), _identities(direction.other, pair_key)
-        true = np.append(np.flatnonzero(other.notna()), -1)[other.dropna().get_indexer(own)]
-        cells = _sampled(np.flatnonzero(true >= 0), max_cells)
-        predicted = direction.partners()[cells]
-        rank, found = np.full(len(cells), np.inf), predicted >= 0
-        rank[found] = partner_ranks(_space(direction.other), predicted[found], true[cells[found]], metric, pool)
-        ranks.append(rank)
-        shares.append(np.where(found, rank / max(len(other) - 1, 1), 0.5))
-    return np.concatenate(ranks), np.concatenate(shares)
-
-
-def _identities(side: StoredSide, pair_key: str | None) -> pd.Index:
-    if pair_key is None:
-        return side.adata.obs_names
-    check_key(pair_key, side.adata.obs.columns, f"mdata[{side.name!r}].obs")
-    values = pd.Index(np.asarray(side.adata.obs[pair_key]))
-    if len(repeated := values[values.duplicated() & values.notna()]):
-        raise ValueError(f"obs[{pair_key!r}] of {side.name!r} must identify cells, but repeats {listed(repeated, 3)}.")
-    return values
-
-
-def _space(side: StoredSide) -> np.ndarray:
-    return read.representation(side.adata, side.name, side.use_rep)[1]
-
-
-def _sampled(cells: np.ndarray, max_cells: int | None) -> np.ndarray:
-    return cells if max_cells is None else np.random.default_rng(0).permutation(cells)[:max_cells]
-
-
-def _label_hits(
-    direction: StoredMatching, own: np.ndarray, other: np.ndarray, metric: Metric, max_cells: int | None, pool: Pool
-) -> np.ndarray:
-    cells, voters = _sampled(np.flatnonzero(own >= 0), max_cells), np.flatnonzero(other >= 0)
-    partners, space = direction.partners()[cells], _space(direction.other)
-    found = nearest(space[voters], space[partners], k=_VOTERS, metric=metric, pool=pool)
-    return (vote(found.graph(len(voters)), other[voters])[0] == own[cells]) & (partners >= 0)
+    ways = [(way.other.space(), way.partners(), way.true_partners(pair_key)) for way in (stored, stored.reversed())]
+    return np.hstack([true_ranks(*way, metric, max_cells, pool) for way in ways])

@@ -12,10 +12,10 @@ from mudata import MuData
 from .._annotated.cells import embedding_of, labels_of, numbers_of
 from .._annotated.checks import check_count
 from .._annotated.matching import confidence_key, load_matching
-from .._annotated.modalities import PerModality, for_each, representation
+from .._annotated.modalities import PerModality, for_each
 from .._numerics.mixing import cross_counts
 from .._numerics.neighbors import unit_rows
-from .._synmatch.geometry import FEW_FEATURES
+from .._synmatch.tuning import TUNING
 from ._canvas import BLUE, FONT, ORANGE, Drawn, colors_of, finish, heatmap, legend, legend_width, palette, panels, text
 from ._scatter import basis_key, drawing_order, lay_out, scatter_labels
 
@@ -67,11 +67,9 @@ def matching(
     for side, key in zip(sides, for_each("basis", basis, (sides[0].name, sides[1].name), mdata), strict=True):
         name = basis_key(side.adata, key or "umap")
         given = key is not None or name in side.adata.obsm
-        points = (
-            embedding_of(side.adata, name)[:, :2] if given else representation(side.adata, side.name, side.use_rep)[1]
-        )
+        points = embedding_of(side.adata, name)[:, :2] if given else side.space()
         # Wider representations are matched by direction, and depth would otherwise fill the picture.
-        xy = lay_out(unit_rows(points) if points.shape[1] > FEW_FEATURES else points, "pca")
+        xy = lay_out(unit_rows(points) if points.shape[1] > TUNING.few_features else points, "pca")
         places.append((xy - xy.min(axis=0)) / np.maximum(np.ptp(xy, axis=0), 1e-30) + [_GAP * len(places), 0])
         titles.append(f"{text(side.name)} ({text(name) if given else 'PCA'})")
 

@@ -7,7 +7,7 @@ import numpy as np
 from anndata import AnnData
 from scipy import sparse
 
-from .._annotated.checks import check_copyable, check_count
+from .._annotated.checks import Seed, check_copyable, check_count
 from .._annotated.counts import Member, gene_mask, pick_matrix
 from .._annotated.modalities import LSI_KEY
 from .._blocks.logged import logged_batches
@@ -32,7 +32,7 @@ def lsi(
     mask_var: Any = "auto",
     drop_first: bool | None = None,
     n_jobs: int | None = None,
-    rng: int | np.random.Generator | None = 0,
+    rng: Seed = 0,
     copy: bool = False,
 ) -> AnnData | None:
     """Reduce ATAC counts by TF-IDF and a truncated SVD, without making the matrix dense.

@@ -6,7 +6,7 @@ from matching_helpers import accuracy, clusters, from_arrays, label_some, partne
 from scipy import sparse
 
 import scintegrate as si
-from scintegrate._synmatch import pairing, side
+from scintegrate._synmatch.tuning import TUNING
 
 simulate = si.datasets.simulate_modalities
 
@@ -43,9 +43,8 @@ def test_a_rotated_copy_is_matched_cell_for_cell():
 
 
 def test_cells_beyond_the_sample_are_matched_as_well(monkeypatch):
-    monkeypatch.setattr(side, "SAMPLE", 500)
-    monkeypatch.setattr(pairing, "_EXACT_PAIRS", 300**2)
-    monkeypatch.setattr(pairing, "_SEARCHED_LEAF", 500)
+    monkeypatch.setitem(vars(TUNING), "sample", 500)
+    monkeypatch.setitem(vars(TUNING), "exact_pairs", 300**2)
     results = []
     for n_jobs in (1, 3):
         mdata = simulate(4000)

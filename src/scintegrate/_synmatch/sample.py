@@ -8,15 +8,14 @@ from scipy import sparse
 from .._numerics.neighbors import Neighbors, nearest
 from .._numerics.threads import Pool
 from .._numerics.voting import distance_weights
-from .geometry import FEW_FEATURES, Frame, Geometry
+from .geometry import Frame, Geometry
+from .tuning import TUNING
 
-SAMPLE = 2_500
-_TIES = 8
 _CHUNK = 8_192
 
 
 @dataclass(frozen=True)
-class Side:
+class ModalitySample:
     """All cells' points, the sampled rows with their geometry and features, and the cells x sample ties.
 
     A `blank` cell is a row of zeros. It has no direction, and so no say in the shape.
@@ -30,14 +29,14 @@ class Side:
     blank: np.ndarray
 
     @classmethod
-    def fit(cls, x: np.ndarray, rng: np.random.Generator, pool: Pool) -> "Side":
+    def fit(cls, x: np.ndarray, rng: np.random.Generator, pool: Pool) -> "ModalitySample":
         """Sample the cells, in random order so that row order cannot break a tie."""
-        blank = ~x.any(axis=1) & (x.shape[1] > FEW_FEATURES)
-        rows = rng.permutation(np.flatnonzero(~blank | blank.all()))[:SAMPLE]
+        blank = ~x.any(axis=1) & (x.shape[1] > TUNING.few_features)
+        rows = rng.permutation(np.flatnonzero(~blank | blank.all()))[: TUNING.sample]
         frame = Frame.fit(x[rows])
         geometry = Geometry.fit(frame(x[rows]))
         points = np.empty((len(x), geometry.points.shape[1]), np.float32)
-        k = min(_TIES, len(rows)) if len(x) > len(rows) else 1
+        k = min(TUNING.ties, len(rows)) if len(x) > len(rows) else 1
         indices, weights = np.zeros((len(x), k), np.int32), np.zeros((len(x), k), np.float32)
 
         def tie(chunk: slice) -> None:
@@ -61,7 +60,7 @@ class Side:
         predictors = [self.points] if covariates is None else [self.points, covariates]
         sample = np.hstack([predictor[self.rows] for predictor in predictors]).astype(np.float64)
         gram = sample.T @ sample
-        ridge = (1e-3 * np.trace(gram) / len(gram) + 1e-6) * np.eye(len(gram))
+        ridge = (TUNING.trend_ridge * np.trace(gram) / len(gram) + 1e-6) * np.eye(len(gram))
         slopes = np.linalg.solve(gram + ridge, sample.T @ values).astype(np.float32)
         extended = self.ties @ (values - sample @ slopes).astype(np.float32)
         for predictor, own in zip(predictors, np.split(slopes, [self.points.shape[1]]), strict=False):
