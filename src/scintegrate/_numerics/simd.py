@@ -2,7 +2,6 @@
 
 A loop over 24 factors is too short for the auto-vectoriser, which would also keep its sums in memory. A `Vector` is
 an array of eight-float LLVM vectors, because LLVM splits a vector whose length is no power of two into scalars.
-numba's cache does not notice edits to this file: delete `__pycache__` after one.
 """
 
 from collections.abc import Callable
@@ -11,7 +10,6 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
 from numba.extending import intrinsic, models, register_model
 from numpy.typing import NDArray
 
@@ -56,10 +54,17 @@ def _register(builder: Any, value: Any, register: int) -> Any:
     return builder.shuffle_vector(first, first, ir.VectorType(_INDEX, REGISTER)(None))
 
 
+def _pack(builder: Any, registers: list[Any]) -> Any:
+    vector = ir.ArrayType(_FLOATS, len(registers))(ir.Undefined)
+    for index, register in enumerate(registers):
+        vector = builder.insert_value(vector, register, index)
+    return vector
+
+
 def _elementwise(vector: Vector, operation: Callable[..., Any]) -> Callable[..., Any]:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         operands = ([_register(builder, value, index) for value in arguments] for index in range(vector.registers))
-        return cgutils.pack_array(builder, [operation(builder, *values) for values in operands])
+        return _pack(builder, [operation(builder, *values) for values in operands])
 
     return generate
 
@@ -78,7 +83,7 @@ def load(typing_context: Any, array: Any, offset: Any, width: Any) -> Any:
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         addresses = _addresses(context, builder, array, arguments[0], arguments[1], vector)
-        return cgutils.pack_array(builder, [builder.load(address, align=4) for address in addresses])
+        return _pack(builder, [builder.load(address, align=4) for address in addresses])
 
     return vector(array, types.intp, width), generate
 
@@ -130,3 +135,9 @@ def dot(typing_context: Any, left: Any, right: Any) -> Any:
         return total
 
     return types.float32(left, right), generate
+
+
+@intrinsic
+def trailing_zeros(typing_context: Any, word: Any) -> Any:
+    """Return the position of an integer's lowest set bit."""
+    return word(word), lambda context, builder, signature, arguments: builder.cttz(arguments[0], ir.IntType(1)(0))
