@@ -11,7 +11,7 @@ from numbers import Integral
 from typing import TypeVar
 
 from joblib import cpu_count
-from threadpoolctl import ThreadpoolController
+from threadpoolctl import LibController, ThreadpoolController
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -59,44 +59,66 @@ def thread_pool(n_jobs: int | None) -> Iterator[Pool]:
     """Provide a pool. BLAS runs on one thread meanwhile, so results do not depend on the number of cores."""
     size = thread_count(n_jobs)
     with _serial_blas():
-        executor = ThreadPoolExecutor(size, thread_name_prefix="scintegrate")
+        executor = ThreadPoolExecutor(size, thread_name_prefix="scintegrate", initializer=_limit_this_thread)
         try:
             yield Pool(executor, size)
         finally:
             executor.shutdown(cancel_futures=True)
 
 
-class _BlasLimit:
-    """BLAS's thread count is global, so the first pool to open lowers it and the last to close restores it."""
+class _SharedLimits:
+    """The libraries with one thread count for the process. The first pool lowers it, and the last restores it."""
 
     def __init__(self) -> None:
         self.lock = threading.Lock()
         self.pools = 0
-        self.restore: Callable[[], None] = lambda: None
+        self.original: dict[LibController, int] = {}
 
 
-_limit = _BlasLimit()
+_shared = _SharedLimits()
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_limit.__init__)  # type: ignore[misc]
+    os.register_at_fork(after_in_child=_shared.__init__)  # type: ignore[misc]
 
 
 @cache
 def _libraries() -> ThreadpoolController:
     import scipy.linalg  # noqa: F401  # loads scipy's own BLAS, which the controller must see
 
-    return ThreadpoolController()
+    return ThreadpoolController().select(user_api="blas")
 
 
 @contextmanager
 def _serial_blas() -> Iterator[None]:
-    with _limit.lock:
-        if _limit.pools == 0:
-            _limit.restore = _libraries().limit(limits=1, user_api="blas").restore_original_limits
-        _limit.pools += 1
+    """Limit BLAS for the calling thread. MKL and OpenMP builds count by thread, and the others by process."""
+    with _shared.lock:
+        own = _limit_this_thread()
+        for library in [library for library in own if _count_in_new_thread(library) == 1]:
+            _shared.original.setdefault(library, own.pop(library))
+        _shared.pools += 1
     try:
         yield
     finally:
-        with _limit.lock:
-            _limit.pools -= 1
-            if _limit.pools == 0:
-                _limit.restore()
+        with _shared.lock:
+            _shared.pools -= 1
+            if _shared.pools == 0:
+                own, _shared.original = own | _shared.original, {}
+            _set_counts(own)
+
+
+def _limit_this_thread() -> dict[LibController, int]:
+    """Lower each library to one thread, and return the counts that were higher."""
+    higher = {library: count for library in _libraries().lib_controllers if (count := library.num_threads or 1) > 1}
+    _set_counts(dict.fromkeys(higher, 1))
+    return higher
+
+
+def _set_counts(counts: dict[LibController, int]) -> None:
+    # Once a thread has set a count of the process, threadpoolctl ignores all others until it leaves such a block.
+    with _libraries().select(user_api=[]).limit():
+        for library, count in counts.items():
+            library.set_num_threads(count)
+
+
+def _count_in_new_thread(library: LibController) -> int:
+    with ThreadPoolExecutor(1) as executor:
+        return executor.submit(library.get_num_threads).result()
