@@ -7,9 +7,9 @@ from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
-import psutil
 from anndata import AnnData
 
+from .._blocks.available import total_memory
 from .._blocks.sources import is_lazy
 
 MOST_NEIGHBORS = 1000
@@ -46,10 +46,11 @@ def check_count(name: str, value: Any, least: int = 1, most: int | None = None) 
 
 
 def check_fits(n_bytes: float, what: str, remedy: str) -> None:
-    """Refuse what is larger than the machine's memory, before any of it is taken."""
-    if n_bytes > (total := psutil.virtual_memory().total):
+    """Refuse what is larger than the memory that the process may use, before any of it is taken."""
+    if n_bytes > (total := total_memory()):
         raise MemoryError(
-            f"{what} would take {n_bytes / 2**30:,.0f} GiB, and this machine has {total / 2**30:.0f} GiB. {remedy}"
+            f"{what} would take {n_bytes / 2**30:,.1f} GiB, and this machine has {total / 2**30:.1f} GiB for this "
+            f"process. {remedy}"
         )
 
 

@@ -6,12 +6,12 @@ from numbers import Real
 from typing import Any
 
 import numpy as np
-import psutil
 import scipy.sparse as sp
 from numpy.typing import NDArray
 
 from .._numerics.products import padded_width
 from .._numerics.threads import thread_count
+from .available import available_memory, total_memory
 from .reader import Resources
 from .sources import dask_rows, is_dask
 from .spans import plan_spans
@@ -29,14 +29,16 @@ _UNITS = {
 
 
 @dataclass(frozen=True)
-class Demand:
+class MemoryEstimate:
     """Bytes that a call needs whatever its threads, and for each thread."""
 
     fixed: int
     per_thread: int
 
 
-def estimate_demand(matrix: Any, batches: NDArray[np.int32], n_genes: int, n_comps: int, sample_size: int) -> Demand:
+def estimate_demand(
+    matrix: Any, batches: NDArray[np.int32], n_genes: int, n_comps: int, sample_size: int
+) -> MemoryEstimate:
     """Bound the memory of a fit from the shape and density of its input."""
     (n_cells, n_columns), n_batches, width = matrix.shape, int(batches.max()) + 1, padded_width(n_comps)
     spans, density = plan_spans(batches), _values_of_a_cell(matrix)
@@ -47,7 +49,7 @@ def estimate_demand(matrix: Any, batches: NDArray[np.int32], n_genes: int, n_com
     mixed = max(len(np.unique(span.batches)) for span in spans)
     longest = max(len(span.batches) for span in spans)
     span = max(2 * longest * cell_bytes, 2 * 16 * n_columns * mixed) + 32 * _MIB
-    return Demand(n_cells * per_cell + n_batches * per_batch + sample, span + 8 * 4 * n_genes * width)
+    return MemoryEstimate(n_cells * per_cell + n_batches * per_batch + sample, span + 8 * 4 * n_genes * width)
 
 
 def _values_of_a_cell(matrix: Any) -> float:
@@ -60,18 +62,24 @@ def _values_of_a_cell(matrix: Any) -> float:
     return (head.nnz if sp.issparse(head) else np.count_nonzero(head)) / max(head.shape[0], 1)
 
 
-def share_memory(demand: Demand, limit: int | str | None, n_jobs: int | None, *, lazy: bool) -> tuple[int, int]:
+def share_memory(
+    estimate: MemoryEstimate, limit: int | str | None, n_jobs: int | None, *, lazy: bool
+) -> tuple[int, int]:
     """Return the threads and the bytes of cache that fit. A call that cannot fit is refused before it starts."""
-    room = psutil.virtual_memory().total if limit is None else _parse_bytes(limit)
-    needed = demand.fixed + demand.per_thread
-    if needed > room:
-        what = "this machine has" if limit is None else "memory_limit allows"
+    total = total_memory()
+    allowed = total if limit is None else min(_parse_bytes(limit), total)
+    needed = estimate.fixed + estimate.per_thread
+    if needed > allowed:
+        size = f"{allowed / 2**30:.2f} GiB"
+        what = f"this machine has {size} for this process" if allowed == total else f"memory_limit allows {size}"
         raise MemoryError(
-            f"This needs about {needed / 2**30:.2f} GiB, but {what} {room / 2**30:.2f} GiB. Memory grows with "
+            f"This needs about {needed / 2**30:.2f} GiB, but {what}. Memory grows with "
             "batches x genes x n_comps and with cells x n_comps: lower one of those, or allow more memory."
         )
-    threads = min(thread_count(n_jobs), (room - demand.fixed) // demand.per_thread)
-    spare = room - demand.fixed - threads * demand.per_thread
+    # Further threads and the cache only add speed, so they get no memory that is in use.
+    room = max(min(allowed, available_memory()), needed) - estimate.fixed
+    threads = min(thread_count(n_jobs), room // estimate.per_thread)
+    spare = room - threads * estimate.per_thread
     return threads, spare if limit is not None else min(spare, _default_cache(lazy=lazy))
 
 
@@ -81,7 +89,8 @@ def light_resources(n_jobs: int | None, *, lazy: bool) -> Resources:
 
 
 def _default_cache(*, lazy: bool) -> int:
-    return _BACKED_CACHE if lazy else psutil.virtual_memory().available // 2
+    half = available_memory() // 2
+    return min(_BACKED_CACHE, half) if lazy else half
 
 
 def _parse_bytes(limit: int | str) -> int:

@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from .._numerics.threads import Pool, thread_pool
+from .._numerics.threads import Pool, thread_count, thread_pool
 from .allocator import reusing_buffers
+from .available import total_memory
 from .cells import Block, LocalCells, group_pieces
 from .files import FileMatrix
 from .sources import Source, open_source
@@ -78,14 +79,20 @@ def serve(token: str, order: tuple[Setup | None, Callable, Any, list[int]]) -> l
         if (session := _sessions.get((token, worker.address))) is None:
             if setup is None:
                 raise NotSetUpError(token)
-            # Dask pauses a worker at 80% of its limit, and the rest of the call needs room too.
-            store = Store(
-                int(0.4 * (worker.memory_manager.memory_limit or 1 << 32)), setup.scratch_dir or worker.local_directory
-            )
+            cache = cache_bytes(worker.memory_manager.memory_limit, worker.state.nthreads)
+            store = Store(cache, setup.scratch_dir or worker.local_directory)
             session = Session(setup, store, pool)
             with _lock:
                 _sessions[token, worker.address] = session
         return [action(session, argument, section, pool) for section in sections]
+
+
+def cache_bytes(worker_limit: int | None, threads: int) -> int:
+    """Return how much of its blocks a worker keeps in memory."""
+    # Dask does not see the limit of a parent cgroup, which the workers of one job share as they share its cores.
+    share = total_memory() * min(threads / thread_count(None), 1)
+    # Dask pauses a worker at 80% of its limit, and the rest of the call needs room too.
+    return int(0.4 * min(worker_limit or 1 << 32, share))
 
 
 def forget(token: str) -> None:
