@@ -1,73 +1,26 @@
 """Weights between cells that share an embedding, for a transfer."""
 
-from dataclasses import dataclass
-from typing import Any
-
 import numpy as np
-import pandas as pd
-from anndata import AnnData
 from numpy.typing import NDArray
 from scipy import sparse
 
 from .._numerics.neighbors import Neighbors, nearest
 from .._numerics.threads import Pool
 from .._numerics.voting import distance_weights
-from .batches import as_names, column
-from .checks import check_key, check_not_backed_view
-from .counts import Data, datasets_of
-from .inmf import load_model, load_result, novelty_key, same_space, usage_key
-from .model import is_model_entry
+from .batches import column
+from .inmf import novelty_key, usage_key
 from .transfer import Route
+from .transfer_ends import EmbeddedCells
 
 _USUAL_GAP, _LARGEST_GAP = 0.75, 1.5
 _MOST_FOR_SPACING, _MOST_NOVEL = 20_000, 100
 _BOTH_SIGNS = 1.4  # a place apart and unexplained genes each make the other more telling
 
 
-@dataclass(frozen=True)
-class Side:
-    """Some cells of an AnnData."""
-
-    adata: AnnData
-    rows: NDArray[np.intp]
-
-
-def find_side(data: Data, which: Any, argument: str, use_rep: str) -> Side:
-    """Return the cells that `which` means: an AnnData, one of `data`'s, or a mask or batches of an AnnData."""
-    named = datasets_of(data)
-    if named is not None and not isinstance(which, AnnData):
-        check_key(which, named, f"the data sets that {argument} may name")
-        which = named[which]
-    adata = which if isinstance(which, AnnData) else data
-    check_not_backed_view(adata)
-    check_key(use_rep, adata.obsm, f"the {argument}'s obsm. Run si.tl.inmf or si.tl.project first")
-    if which is None or isinstance(which, AnnData):
-        return Side(adata, np.arange(adata.n_obs))
-    if pd.api.types.is_bool_dtype(np.asarray(which)) and np.ndim(which):
-        if len(which) != adata.n_obs:
-            raise ValueError(f"{argument} marks {len(which)} cells, but there are {adata.n_obs}.")
-        return Side(adata, np.flatnonzero(which))
-    batches = as_names(column(adata.obs, load_result(adata, use_rep.removeprefix("X_")).params["batch_key"]))
-    wanted = [str(name) for name in np.atleast_1d(which)]
-    for name in wanted:
-        check_key(name, batches.categories, f"the batches that {argument} may name")
-    return Side(adata, np.flatnonzero(batches.isin(wanted)))
-
-
-def neighbor_route(source: Side, target: Side, use_rep: str, n_neighbors: int, pool: Pool) -> Route:
+def neighbor_route(source: EmbeddedCells, target: EmbeddedCells, n_neighbors: int, pool: Pool) -> Route:
     """Weigh each target cell's nearest source cells, and score how unlike any of them it is."""
-    key = use_rep.removeprefix("X_")
-    fitted = [side.adata for side in (source, target) if is_model_entry(side.adata.uns.get(key))]
-    for adata in fitted:
-        load_result(adata, key)
-    if len(fitted) == 2 and not same_space(load_model(fitted[0], key), load_model(fitted[1], key)):
-        raise ValueError(
-            f"The source's and the target's {use_rep!r} come from different fits, so they cannot be compared. "
-            "Place the target with si.tl.project(target, source)."
-        )
-    references, queries = (np.asarray(side.adata.obsm[use_rep], np.float32)[side.rows] for side in (source, target))
-    if not len(references) or not len(queries):
-        raise ValueError(f"The source has {len(references)} cells and the target {len(queries)}. Both need some.")
+    key, use_rep = target.use_rep.removeprefix("X_"), target.use_rep
+    references, queries = source.coordinates(), target.coordinates()
     if references.shape[1] != queries.shape[1] or not (np.isfinite(references).all() and np.isfinite(queries).all()):
         raise ValueError(f"obsm[{use_rep!r}] must be finite, and of one width in the source and the target.")
 

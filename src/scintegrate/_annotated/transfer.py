@@ -61,12 +61,21 @@ def _column(weights: sparse.csr_array, series: pd.Series, novel: np.ndarray | No
         ), shares.clip(0, 1)
     labels = pd.Categorical(series)
     winners, shares = vote(weights, labels.codes.astype(np.int64))
-    voted = pd.Categorical.from_codes(winners, dtype=labels.dtype)
-    if novel is not None and novel.any():
-        # Categories of mixed types could not be saved.
-        voted = voted if UNKNOWN in voted.categories else voted.rename_categories(str).add_categories(UNKNOWN)
-        voted[novel] = UNKNOWN
-    return voted, shares
+    return with_unknown(winners, labels.dtype, novel), shares
+
+
+def with_unknown(codes: np.ndarray, dtype: pd.CategoricalDtype, unknown: np.ndarray | None) -> pd.Categorical:
+    """Return labels in which these cells are `"unknown"`. Among labels that are not text, they are missing instead.
+
+    Categories of mixed types could not be saved.
+    """
+    labels = pd.Categorical.from_codes(codes, dtype=dtype)
+    if unknown is not None and unknown.any():
+        is_text = pd.api.types.infer_dtype(labels.categories) == "string"
+        if is_text and UNKNOWN not in labels.categories:
+            labels = labels.add_categories(UNKNOWN)
+        labels[unknown] = UNKNOWN if is_text else np.nan
+    return labels
 
 
 def _table(

@@ -4,14 +4,12 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
 from .._annotated.checks import MOST_NEIGHBORS, check_count, check_key_added
 from .._annotated.counts import Data
-from .._annotated.inmf import DEFAULT_KEY, embedding_key
 from .._annotated.matched_route import matched_route, named_ends
-from .._annotated.neighbor_route import Side, find_side, neighbor_route
-from .._annotated.transfer import Route, carry
+from .._annotated.neighbor_route import neighbor_route
+from .._annotated.transfer import carry
+from .._annotated.transfer_ends import find_ends
 from .._numerics.threads import thread_pool
 
 
@@ -48,11 +46,13 @@ def transfer(
     layer
         The layer to read features from, in place of `X`, or `"raw"`.
     use_rep
-        The `obsm` key of a shared embedding. By default the matching is used if there is one, and else `"X_inmf"`.
+        The `obsm` key of a shared embedding. By default the matching is used if there is one, and else the fit
+        that both sides share, whatever its `key_added`.
     n_neighbors
         How many source cells each target cell draws on in an embedding.
     unknown
         Whether, in an embedding, cells unlike any in the source get the label `"unknown"` and not the nearest one.
+        Labels that are not text keep their type, and are missing for such cells.
     n_jobs
         Threads, by default all cores.
     matching_key
@@ -85,14 +85,7 @@ def transfer(
     source, target = named_ends(data, source, target, matching_key)
     route = matched_route(data, source, target, use_rep, matching_key)
     if route is None:
-        route = _embedded_route(data, source, target, use_rep or embedding_key(DEFAULT_KEY), n_neighbors, n_jobs)
+        check_count("n_neighbors", n_neighbors, most=MOST_NEIGHBORS)
+        with thread_pool(n_jobs) as pool:
+            route = neighbor_route(*find_ends(data, source, target, use_rep), n_neighbors, pool)
     carry(route if unknown else replace(route, novel=None), key, layer, key_added)
-
-
-def _embedded_route(data: Data, source: Any, target: Any, use_rep: str, n_neighbors: int, n_jobs: int | None) -> Route:
-    check_count("n_neighbors", n_neighbors, most=MOST_NEIGHBORS)
-    giving, taking = find_side(data, source, "source", use_rep), find_side(data, target, "target", use_rep)
-    if target is None and giving.adata is taking.adata:
-        taking = Side(taking.adata, np.setdiff1d(taking.rows, giving.rows))
-    with thread_pool(n_jobs) as pool:
-        return neighbor_route(giving, taking, use_rep, n_neighbors, pool)
