@@ -21,7 +21,9 @@ from common import evict, in_new_process, neighbours, run_sections, show, timed,
 
 import scintegrate as si
 from scintegrate._blocks.reader import Reader
-from scintegrate.tl import _finish, _inmf
+from scintegrate._inmf.anchored import embedding
+from scintegrate._inmf.stages import Factorised
+from scintegrate._pipeline import integrate
 
 FIT = """
 import logging, sys, anndata, scintegrate as si
@@ -135,8 +137,9 @@ def costs(options):
     """Time the stages of one fit."""
     stages = {
         Reader: ["moments", "cells"],
-        _inmf: ["find_start", "fit_to_the_end"],
-        _finish: ["collect_cells", "fit_coordinates", "apply_coordinates", "find_anchors", "apply_anchors"],
+        integrate: ["sample_start", "converge"],
+        Factorised: ["collect"],
+        embedding: ["fit_coordinates", "apply_coordinates", "find_anchors", "apply_anchors"],
     }
     seconds = {}
 

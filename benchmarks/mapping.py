@@ -15,8 +15,8 @@ from quality import TASKS, path
 from sklearn.metrics import f1_score
 
 import scintegrate as si
-from scintegrate._inmf.centroid import align_centroids
-from scintegrate._inmf.quantile import align_quantiles, fit_quantiles
+from scintegrate._inmf.liger.centroid import align_centroids
+from scintegrate._inmf.liger.quantile import align_quantiles, fit_quantiles
 from scintegrate._numerics.threads import thread_pool
 
 FLAVORS = ("anchored", "liger2")
@@ -155,7 +155,7 @@ def modalities(options):
             scores["pyplanc_centroid"] = transfer_f1(
                 align_centroids(H, codes, len(model.batches), 1.0, pool)[0], labels, first
             )
-            aligned = align_quantiles(H, codes, fit_quantiles(H[codes == leader], pool), pool, reference=leader)[0]
+            aligned = align_quantiles(H, codes, fit_quantiles(H[codes == leader], pool), pool, reference=leader)
         show(file, **scores, pyplanc_quantile=transfer_f1(aligned, labels, first))
 
 

@@ -5,6 +5,7 @@ python benchmarks/quality.py SHARED
 
 import argparse
 import warnings
+from dataclasses import replace
 from pathlib import Path
 from unittest.mock import patch
 
@@ -15,7 +16,7 @@ from scipy.stats import spearmanr
 from sklearn.metrics import f1_score
 
 import scintegrate as si
-from scintegrate._inmf import anchors, coordinates
+from scintegrate._inmf.flavors import FLAVORS
 
 SEEDS = range(3)
 TASKS = ["baron_pancreas", "cellbench_lines", "kang_ifnb", "vangalen_aml"]
@@ -33,15 +34,20 @@ def tasks(options):
         print(table.groupby(keys, sort=False).mean().round(3).to_string(), flush=True)
 
 
+def changed(parameters):
+    flavor = FLAVORS["anchored"]
+    return patch.dict(FLAVORS, anchored=replace(flavor, parameters=replace(flavor.parameters, **parameters)))
+
+
 def parts(options):
     """Switch off each part of the anchored flavor in turn."""
     without = {
-        "nothing": (anchors, "_ROUNDS", anchors._ROUNDS),
-        "damping of noise axes": (coordinates, "LEAST_SIGNAL", 1.0),
-        "any alignment": (anchors, "_ROUNDS", 0),
-        "local shifts": (anchors, "_ROUNDS", anchors._RIGID_ROUNDS),
-        "the test of sharing": (anchors, "_SHARED_RATIO", np.inf),
-        "damping of slides": (anchors, "_SLIDING", 1e9),
+        "nothing": {},
+        "damping of noise axes": {"least_signal": 1.0},
+        "any alignment": {"rounds": 0},
+        "local shifts": {"rounds": FLAVORS["anchored"].parameters.rigid_rounds},
+        "the test of sharing": {"shared_ratio": np.inf},
+        "damping of slides": {"sliding": 1e9},
     }
     tool, loaded = scorer(options.shared), []
     for task in TASKS:
@@ -49,7 +55,7 @@ def parts(options):
         loaded.append((adata, tool.pca(adata, 0), adata.obs["batch"].to_numpy(dtype=str), labels))
     private = si.datasets.simulate_batches(1800, composition=[[1, 1, 1, 0], [1, 1, 0, 1]], batch_effect=0.3)
     for name, change in without.items():
-        with patch.object(*change):
+        with changed(change):
             scores = pd.DataFrame([tool.score(embed(adata), *rest) for adata, *rest in loaded]).mean()
             kept = own_f1(embed(private), private.obs["cell_type"], "type2")
         show(f"without {name}", bio=scores["bio"], total=scores["total"], private_type_f1=kept)
@@ -77,8 +83,8 @@ def isolated(options):
 def slides(options):
     """What the damping of slides does for the marrows, whose composition differs most."""
     adata, labels = scorer(options.shared).load(path(options, "vangalen_aml"))
-    for name, sliding in (("with", anchors._SLIDING), ("without", 1e9)):
-        with patch.object(anchors, "_SLIDING", sliding):
+    for name, change in (("with", {}), ("without", {"sliding": 1e9})):
+        with changed(change):
             right = [np.mean(votes(labels, neighbours(embed(adata, seed))) == labels) for seed in SEEDS]
         show(f"{name} damping of slides", vote_accuracy=np.mean(right))
 

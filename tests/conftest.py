@@ -17,13 +17,13 @@ def real_data():
 
 
 @pytest.fixture
-def small_spans(monkeypatch):
-    """Cut even a few hundred cells into many spans and sections."""
-    from scintegrate._blocks import spans
+def small_chunks(monkeypatch):
+    """Cut even a few hundred cells into many chunks and sections."""
+    from scintegrate._blocks import chunks
 
-    monkeypatch.setattr(spans, "_SHORTEST_SPAN", 64)
-    monkeypatch.setattr(spans, "_LONGEST_SPAN", 128)
-    monkeypatch.setattr(spans, "_SPANS_OF_A_SECTION", 2)
+    monkeypatch.setattr(chunks, "_SHORTEST_CHUNK", 64)
+    monkeypatch.setattr(chunks, "_LONGEST_CHUNK", 128)
+    monkeypatch.setattr(chunks, "_CHUNKS_OF_A_SECTION", 2)
 
 
 @pytest.fixture

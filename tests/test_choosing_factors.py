@@ -4,7 +4,7 @@ from inmf_helpers import FLAVORS, objective
 
 import scintegrate as si
 from scintegrate._blocks.reader import Reader
-from scintegrate._inmf.consensus import agree
+from scintegrate._inmf.analysis.consensus import agree
 
 
 @pytest.fixture

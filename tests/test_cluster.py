@@ -8,9 +8,9 @@ from distributed import Client, LocalCluster
 from inmf_helpers import embedding, fitted, objective
 
 import scintegrate as si
-from scintegrate._inmf import solver
+from scintegrate._inmf.solve import solver
 
-pytestmark = pytest.mark.usefixtures("small_spans")
+pytestmark = pytest.mark.usefixtures("small_chunks")
 OPTIONS = {"n_top_genes": 120, "minibatch_size": 400}
 
 

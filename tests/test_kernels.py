@@ -6,10 +6,10 @@ from scipy.special import softmax
 
 from scintegrate._blocks.rows import checked_rows, sparse_from_dense
 from scintegrate._blocks.transform import Transform, add_moments, column_map
-from scintegrate._inmf.anchor_weights import weigh_anchors
-from scintegrate._inmf.centroid import align_centroids
-from scintegrate._inmf.nnls import solve_rows
-from scintegrate._inmf.steps import squared_norms
+from scintegrate._inmf.anchored.anchor_weights import weigh_anchors
+from scintegrate._inmf.liger.centroid import align_centroids
+from scintegrate._inmf.solve.nnls import solve_rows
+from scintegrate._inmf.solve.steps import squared_norms
 from scintegrate._numerics.products import gather, padded, scatter
 from scintegrate._numerics.threads import thread_pool
 
@@ -113,5 +113,5 @@ def test_anchor_weights_equal_their_formula(rng, rigid):
         ratios.append(2 * core / (core.mean(axis=1, keepdims=True) + core.mean(axis=0)))
     ratio = np.vstack(ratios)
     expected = np.vstack(mutual) * (np.exp((ratio.min() - ratio) / 0.15) if rigid else ratio < 0.6)
-    weigh_anchors(distances, cores, np.array([0, 40, 70]), 0.6, rigid)
+    weigh_anchors(distances, cores, np.array([0, 40, 70]), 0.6, 0.08, 0.15, rigid)
     np.testing.assert_allclose(distances, expected, atol=5e-3)

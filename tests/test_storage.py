@@ -16,9 +16,9 @@ from inmf_helpers import FLAVORS, embedding, fitted, with_matrix
 
 import scintegrate as si
 from scintegrate._blocks import columns, sources, store
-from scintegrate._inmf import solver
+from scintegrate._inmf.solve import solver
 
-pytestmark = pytest.mark.usefixtures("small_spans")
+pytestmark = pytest.mark.usefixtures("small_chunks")
 OPTIONS = {"n_top_genes": 120, "minibatch_size": 400}
 
 
@@ -186,7 +186,7 @@ def test_calls_from_threads(counts):
 @pytest.mark.filterwarnings("ignore:.*fork")
 @pytest.mark.parametrize("method", ["fork", "spawn"])
 def test_calls_from_another_process(counts, monkeypatch, method):
-    monkeypatch.undo()  # a spawned process would not have the small spans
+    monkeypatch.undo()  # a spawned process would not have the small chunks
     expected = embedding(counts)
     with multiprocessing.get_context(method).Pool(1) as pool:
         np.testing.assert_array_equal(pool.apply_async(embedding, [counts]).get(120), expected)

@@ -2,6 +2,8 @@
 
 from pathlib import Path
 
+import numpy as np
+
 import scintegrate as si
 
 folder = Path(__file__).parent / si.__version__
@@ -18,6 +20,14 @@ si.tl.factor_markers(adata)
 si.tl.factor_association(adata, "cell_type")
 si.io.write(adata, folder / "result.h5ad")
 si.io.save_model(adata, folder / "model.inmf.h5")
+
+placed = {
+    f"project_{key}": si.tl.project(adata, si.get.model(adata, key), batch_key="batch", copy=True).obsm["X_inmf"]
+    for key in ("inmf", "centroid", "quantile")
+}
+adata.obs["new"] = adata.obs["batch"].cat.codes
+placed["extend"] = si.tl.extend(adata, si.get.model(adata), batch_key="new", copy=True).obsm["X_inmf"]
+np.savez_compressed(folder / "placed.npz", **placed)
 
 mdata = si.datasets.simulate_modalities(80, n_features=(6, 5), n_types=3)
 si.tl.synmatch(mdata, label_key="cell_type")

@@ -46,6 +46,8 @@ class Counts:
     measured: NDArray[np.bool_]
     members: list[Member]
     lazy: bool
+    batch_column: str | None
+    """The `obs` column that names the batches, if one does."""
 
 
 def datasets_of(data: Data) -> dict[str, AnnData] | None:
@@ -139,7 +141,8 @@ def read_counts(data: Data, batch_key: BatchKey, layer: str | None, measured: Me
         labels = [_labels_within(adata, name, batch_key) for name, adata in named.items()]
         batches = as_batches(union_categoricals(labels))
     table = _measured_table(members, batches, genes, measured or {})
-    return Counts(matrix, genes, batches, table, members, any(map(is_lazy, matrices)))
+    batch_column = batch_key if named is None and isinstance(batch_key, str) else None
+    return Counts(matrix, genes, batches, table, members, any(map(is_lazy, matrices)), batch_column)
 
 
 def _labels_within(adata: AnnData, name: str, batch_key: BatchKey) -> pd.Categorical:

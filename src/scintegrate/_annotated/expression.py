@@ -8,13 +8,13 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
+from .._blocks.access import open_reader
+from .._blocks.chunks import Chunk
 from .._blocks.logged import logged_batches
 from .._blocks.memory import light_resources
-from .._blocks.reader import open_reader
 from .._blocks.rows import Rows, read_only
-from .._blocks.spans import Span
 from .._blocks.transform import Transform, column_map
-from .._inmf.genes import GeneRule, Moments
+from .._inmf.preprocess.genes import GeneRule, Moments
 from .batches import Batches
 from .cells import embedding_of, fit_params, has_embedding
 from .counts import Counts, Data, datasets_of, read_counts
@@ -49,7 +49,7 @@ class Expression:
         with open_reader(self.counts.matrix, np.zeros_like(codes), resources) as reader:
             logged = np.isin(codes, logged_batches(reader.source, codes))
 
-            def read(span: Span) -> list[tuple[NDArray[np.intp], Rows]]:
+            def read(span: Chunk) -> list[tuple[NDArray[np.intp], Rows]]:
                 parts: list[tuple[NDArray[np.intp], Rows]] = []
                 done = span.start
                 for chunk in reader.source.read(span.start, span.start + len(span.batches)):
@@ -64,7 +64,7 @@ class Expression:
                     parts.append((cells, transform.apply(chunk, codes[cells], places)[0]))
                 return parts
 
-            for parts in reader.map_spans(read, "Reading cells"):
+            for parts in reader.map_chunks(read, "Reading cells"):
                 yield from parts
 
     def variable_genes(self, rows: NDArray[np.intp]) -> sparse.csr_matrix:

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from .._inmf.model import Model
 from .checks import check_key
 from .counts import Data, objects_of
 from .inmf import load_model
-from .model import Model
 
 MARKERS, ASSOCIATION = "markers", "association"
 _VERSION = 1

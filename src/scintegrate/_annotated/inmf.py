@@ -1,6 +1,7 @@
 """Where the results of an iNMF go in an AnnData, and reading them back."""
 
 import os
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,12 +10,13 @@ import pandas as pd
 from anndata import AnnData
 from numpy.typing import NDArray
 
-from .batches import Batches, BatchKey, as_names, column
+from .._inmf.model import Model
+from .batches import Batches, as_names, column
 from .checks import check_not_backed_view, listed
-from .counts import Counts, Data, Member, datasets_of, objects_of
-from .model import Model, is_model_entry, model_entry, read_model_entry
+from .counts import Counts, Data, Member, objects_of
+from .model import is_model_entry, model_entry, read_model_entry
 
-DEFAULT_KEY = "inmf"
+DEFAULT_KEY, SUGGESTION_KEY = "inmf", "suggest_k"
 _PROJECTED = "projected"
 
 
@@ -54,50 +56,54 @@ def on_var(member: Member, counts: Counts, by_gene: NDArray) -> NDArray:
     return rows
 
 
-def store_result(
-    data: Data,
-    counts: Counts,
-    columns: NDArray[np.intp],
-    model: Model,
-    H: NDArray[np.float32],
-    embedding: NDArray[np.float32],
-    *,
-    totals: NDArray[np.float32] | None,
-    values: NDArray,
-    key: str,
-    batch_key: BatchKey,
-    params: dict[str, Any],
-    projected: bool = False,
-) -> None:
-    """Write a result to every object of the input. `columns` are the model's genes in the input, or -1."""
+@dataclass(frozen=True)
+class Result:
+    """What a fit, a projection or an extension found for the cells of an input."""
+
+    counts: Counts
+    columns: NDArray[np.intp]
+    """The model's genes in the input, or -1."""
+    model: Model
+    H: NDArray[np.float32]
+    embedding: NDArray[np.float32]
+    totals: NDArray[np.float32] | None
+    values: NDArray
+    coverage: float | None = None
+    projected: bool = False
+    novelty: NDArray[np.float32] | None = None
+
+
+def store_result(result: Result, key: str, params: Mapping[str, Any]) -> None:
+    """Write a result to every object of its input."""
+    counts, model, found, batches = result.counts, result.model, result.columns >= 0, result.counts.batches
     W = np.zeros((len(counts.genes), model.n_comps), np.float32)
-    W[columns[columns >= 0]] = model.W[columns >= 0]
+    W[result.columns[found]] = model.W[found]
     # Where no one column names the batches, a new one does, so that later calls can find each cell's.
-    own_column = datasets_of(data) is None and isinstance(batch_key, str)
-    batch_column = batch_key if own_column else f"{key}_batch"
-    params = {
-        "batch_key": batch_column,
-        "flavor": model.flavor,
-        "n_comps": model.n_comps,
-        **{name: value for name, value in params.items() if value is not None},
-    }
-    entry, batches = model_entry(model), counts.batches
-    if projected:  # the model knows nothing of these cells, and later calls must recognise them
-        n_cells, squares = np.bincount(batches.codes), _squares(H, batches.codes, len(batches))
-        names = np.asarray(batches.names, object)
-        entry[_PROJECTED] = {"batches": names, "n_cells": n_cells, "squares": squares, "values": values}
+    batch_column = counts.batch_column or f"{key}_batch"
+    params = {"batch_key": batch_column, "flavor": model.flavor, "n_comps": model.n_comps, **params}
+    if result.coverage is not None:
+        params["coverage"] = result.coverage
+    entry = model_entry(model)
+    if result.projected:  # the model knows nothing of these cells, and later calls must recognise them
+        entry[_PROJECTED] = {
+            "batches": np.asarray(batches.names, object),
+            "n_cells": np.bincount(batches.codes),
+            "squares": _squares(result.H, batches.codes, len(batches)),
+            "values": result.values,
+        }
     for member in counts.members:
         adata = member.adata
-        adata.obsm[usage_key(key)] = H[member.rows]  # first, since it turns a view into an object of its own
-        adata.obsm[embedding_key(key)] = embedding[member.rows]
+        adata.obsm[usage_key(key)] = result.H[member.rows]  # first, since it turns a view into an object of its own
+        adata.obsm[embedding_key(key)] = result.embedding[member.rows]
         adata.varm[loadings_key(key)] = on_var(member, counts, W)
-        if totals is not None:
-            adata.obs[total_key(key)] = totals[member.rows]
-        if not own_column:
+        if counts.batch_column is None:
             labels = pd.Categorical.from_codes(batches.codes[member.rows], batches.names)
             adata.obs[batch_column] = labels.remove_unused_categories()
-        if novelty_key(key) in adata.obs and isinstance(adata.obs, pd.DataFrame):
-            del adata.obs[novelty_key(key)]
+        for name, by_cell in ((total_key(key), result.totals), (novelty_key(key), result.novelty)):
+            if by_cell is not None:
+                adata.obs[name] = by_cell[member.rows]
+            elif name in adata.obs and isinstance(adata.obs, pd.DataFrame):
+                del adata.obs[name]
         adata.uns[key] = {"params": dict(params), **entry}
 
 
@@ -122,14 +128,16 @@ def load_model(data: Data | Model, key: str = DEFAULT_KEY) -> Model:
     return read_model_entry(_entry(fitted, key), f"uns[{key!r}]")
 
 
+def model_for(data: Data | Model, key: str) -> Model:
+    """Return the model that a call which writes to `key` means: the fit of that key, the only one or the default."""
+    entries = [entry for adata in objects_of(data) for entry in getattr(adata, "uns", {}).items()]
+    keys = {name for name, entry in entries if is_model_entry(entry)}
+    return load_model(data, key if key in keys else keys.pop() if len(keys) == 1 else DEFAULT_KEY)
+
+
 def same_space(first: Model, second: Model) -> bool:
     """Tell whether two models' embeddings can be compared, as those of a reference and its extension can."""
-
-    def frame(model: Model) -> NDArray:
-        alignment = model.alignment
-        return next(getattr(alignment, name) for name in ("bases", "centroids", "scales") if hasattr(alignment, name))
-
-    return np.array_equal(frame(first), frame(second))
+    return np.array_equal(first.alignment.frame, second.alignment.frame)
 
 
 @dataclass(frozen=True)

@@ -1,145 +1,180 @@
-"""A fitted iNMF, and the one form in which `uns` and model files hold it."""
+"""The stored form of a model, in `uns` and in model files. docs/formats.md describes it.
+
+The schema below is the format. Renaming an attribute of a class changes `attribute` here, and no stored key.
+"""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
-from .._inmf.anchors import Anchors
-from .._inmf.centroid import CentroidAlignment
-from .._inmf.coordinates import Coordinates
-from .._inmf.quantile import QuantileAlignment
+from .._inmf.anchored.anchors import Anchors
+from .._inmf.anchored.coordinates import Coordinates
+from .._inmf.anchored.embedding import AnchoredAlignment
+from .._inmf.anchored.parameters import Parameters
+from .._inmf.liger.centroid import CentroidAlignment
+from .._inmf.liger.quantile import QuantileAlignment
+from .._inmf.model import Model
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 @dataclass(frozen=True)
-class AnchoredAlignment:
-    """The anchored flavor's way from scaled expression to the embedding."""
+class Field:
+    """One stored key: a scalar, an array with these axes, or with `Mapping` a group that names its own type."""
 
-    bases: NDArray[np.float32]
-    """Assays x genes x axes."""
-    coordinates: Coordinates
-    anchors: Anchors
-
-
-Alignment = AnchoredAlignment | CentroidAlignment | QuantileAlignment
+    type: type
+    axes: str = ""
+    optional: bool = False
+    attribute: str | None = None
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class Model:
-    """A fitted iNMF. It holds no counts, and nothing that grows with the number of cells.
-
-    For the cells of batch `i`, `E` is their normalised values of `genes` divided by `scale[i]`, and is approximated by
-    `H @ (W + V[i]).T` on the genes in `measured[i]`.
-
-    Attributes
-    ----------
-    flavor
-        `"anchored"` normalises to `log1p` of counts per 10,000, and `"liger2"` to shares of a cell's total.
-    genes, batches
-        Names, in the order of the arrays' axes.
-    W
-        Shared gene programs, genes x factors. `W + V[i]` has unit length on average, and the most used comes first.
-    V
-        Batch-specific additions, batches x genes x factors.
-    A, B
-        `H' H` and `E' H` of each batch, which stand in for its cells when the model is extended.
-    scale, measured
-        Batches x genes.
-    shared
-        The genes on which W may differ from zero.
-    lam, n_cells, energy, values, assays
-        For each batch: its penalty, its cells, the sum of squares of its `E`, what its matrix held, and the number of
-        its assay.
-    objective
-        Its value after each pass over all cells.
-    converged
-        Whether the stopping rule ended the fit, and not `max_iter`.
-    alignment
-        The statistics that turn a cell into its embedding.
-    stability
-        For a consensus, how well the starts agreed on each factor.
-    """
-
-    flavor: str
-    genes: pd.Index
-    batches: pd.Index
-    W: NDArray[np.float32]
-    V: NDArray[np.float32]
-    A: NDArray[np.float32]
-    B: NDArray[np.float32]
-    scale: NDArray[np.float32]
-    measured: NDArray[np.bool_]
-    shared: NDArray[np.bool_]
-    lam: NDArray[np.float32]
-    n_cells: NDArray[np.int64]
-    energy: NDArray[np.float64]
-    values: NDArray
-    assays: NDArray[np.int64]
-    objective: NDArray[np.float64]
-    converged: bool
-    alignment: Alignment
-    stability: NDArray[np.float64] | None = field(default=None)
-
-    @property
-    def n_comps(self) -> int:
-        """The number of factors."""
-        return self.W.shape[1]
-
-    @property
-    def explained(self) -> float:
-        """The sum of squares of E, less the objective."""
-        return float(self.energy.sum() - self.objective[-1])
-
-    def __repr__(self) -> str:
-        sizes = (
-            f"{self.n_comps} factors, {len(self.genes)} genes, {len(self.batches)} batches, {self.n_cells.sum()} cells"
-        )
-        return f"Model({self.flavor}: {sizes}, {'converged' if self.converged else 'not converged'})"
-
-
-_PARTS = {
-    "anchored": AnchoredAlignment,
-    "coordinates": Coordinates,
-    "anchors": Anchors,
-    "centroid": CentroidAlignment,
-    "quantile": QuantileAlignment,
+# Format 1 left these to the code that read it.
+_PLACEMENT_OF_FORMAT_1 = {
+    "coverage_ridge": 0.05,
+    "most_landmarks": 100,
+    "cells_per_landmark": 20,
+    "cells_for_landmarks": 5000,
+    "reference_landmarks": 400,
+    "half_trusted_size": 15,
+    "partners": 8,
+    "rounds": 20,
+    "rigid_rounds": 3,
+    "match_width": 0.08,
+    "rigid_softness": 0.15,
+    "local_width": 0.3,
+    "shared_ratio": 0.6,
+    "sliding": 0.02,
+    "field_width": 0.6,
+    "far_weight": 0.01,
+    "cell_width": 0.15,
+    "enough_diversity": 0.5,
+    "weight_rounds": 6,
+    "allowed_excess": 1.5,
+    "largest_weight": 2.0,
+    "weight_floor": 0.5,
+    "cells_matched": 512,
 }
-_TAGS = {kind: tag for tag, kind in _PARTS.items()}
-_NAMES = ("genes", "batches")
+
+MODEL = {
+    "flavor": Field(str),
+    "target_sum": Field(float),
+    "log": Field(bool),
+    "genes": Field(pd.Index, "genes"),
+    "batches": Field(pd.Index, "batches"),
+    "W": Field(np.float32, "genes factors"),
+    "V": Field(np.float32, "batches genes factors"),
+    "A": Field(np.float32, "batches factors factors"),
+    "B": Field(np.float32, "batches genes factors"),
+    "scale": Field(np.float32, "batches genes"),
+    "measured": Field(bool, "batches genes"),
+    "shared": Field(bool, "genes"),
+    "lam": Field(np.float32, "batches"),
+    "n_cells": Field(np.int64, "batches"),
+    "energy": Field(np.float64, "batches"),
+    "values": Field(object, "batches"),
+    "assays": Field(np.int64, "batches"),
+    "objective": Field(np.float64, "passes"),
+    "converged": Field(bool),
+    "alignment": Field(Mapping),
+    "stability": Field(np.float64, "factors", optional=True),
+}
+GROUPS: dict[str, tuple[type, dict[str, Field]]] = {
+    "anchored": (
+        AnchoredAlignment,
+        {
+            "bases": Field(np.float32, "assays genes axes"),
+            "coordinates": Field(Mapping),
+            "anchors": Field(Mapping),
+            "parameters": Field(Mapping),
+        },
+    ),
+    "coordinates": (
+        Coordinates,
+        {
+            "axes": Field(np.float32, "axes dimensions"),
+            "centres": Field(np.float32, "batches axes"),
+            "radii": Field(np.float32, "batches"),
+            "saturation": Field(float),
+        },
+    ),
+    "anchors": (
+        Anchors,
+        {
+            "landmarks": Field(np.float32, "landmarks dimensions"),
+            "shifts": Field(np.float32, "landmarks dimensions"),
+            "sizes": Field(np.int64, "landmarks"),
+            "owners": Field(np.int64, "landmarks"),
+        },
+    ),
+    "parameters": (Parameters, {key: Field(type(value)) for key, value in _PLACEMENT_OF_FORMAT_1.items()}),
+    "centroid": (
+        CentroidAlignment,
+        {
+            "mean": Field(np.float32, "factors"),
+            "deviation": Field(np.float32, "factors"),
+            "centroids": Field(np.float32, "factors factors"),
+            "shifts": Field(np.float32, "batches factors factors"),
+            "ridge": Field(float),
+            "spread": Field(float),
+        },
+    ),
+    "quantile": (
+        QuantileAlignment,
+        {"quantiles": Field(np.float32, "factors quantiles factors"), "scales": Field(np.float32, "factors")},
+    ),
+}
+_TAGS = {kind: tag for tag, (kind, _) in GROUPS.items()}
 
 
-def _encode(part: Any) -> dict[str, Any]:
+def _from_format_1(entry: Mapping[str, Any]) -> dict[str, Any]:
+    alignment, logged = dict(entry["alignment"]), entry["flavor"] == "anchored"
+    if alignment["type"] == "anchored":
+        alignment["coordinates"] = {**alignment["coordinates"], "saturation": 2.0}
+        alignment["parameters"] = {"type": "parameters", **_PLACEMENT_OF_FORMAT_1}
+    return {**entry, "target_sum": 1e4 if logged else 1.0, "log": logged, "alignment": alignment}
+
+
+def _write(part: Any, fields: Mapping[str, Field]) -> dict[str, Any]:
     entry: dict[str, Any] = {}
-    for name, value in ((each.name, getattr(part, each.name)) for each in fields(part)):
-        if type(value) in _TAGS:
-            entry[name] = {"type": _TAGS[type(value)], **_encode(value)}
-        elif value is not None:
-            entry[name] = np.asarray(value, object) if name in _NAMES else value
+    for key, field in fields.items():
+        if (value := getattr(part, field.attribute or key)) is None:
+            continue
+        if field.type is Mapping:
+            entry[key] = {"type": (tag := _TAGS[type(value)]), **_write(value, GROUPS[tag][1])}
+        else:
+            entry[key] = _converted(value, object if field.type is pd.Index else field.type, field)
     return entry
 
 
-def _decode(kind: type, entry: Mapping[str, Any]) -> Any:
-    values = {each.name: entry[each.name] for each in fields(kind) if each.name in entry}
-    for name, value in values.items():
-        if isinstance(value, Mapping):
-            values[name] = _decode(_PARTS[value["type"]], value)
-        elif name in _NAMES:
-            values[name] = pd.Index(np.asarray(value, object), dtype=object)
-        elif np.ndim(value):
-            values[name] = np.asarray(value, object if name == "values" else None)
+def _converted(value: Any, kind: type, field: Field) -> Any:
+    return np.asarray(value, kind) if field.axes else kind(np.asarray(value).item())
+
+
+def _read(entry: Mapping[str, Any], kind: type, fields: Mapping[str, Field], sizes: dict[str, int]) -> Any:
+    values = {}
+    for key, field in fields.items():
+        if field.optional and key not in entry:
+            continue
+        if field.type is Mapping:
+            value = _read(entry[key], *GROUPS[entry[key]["type"]], sizes)
+        elif field.type is pd.Index:
+            value = pd.Index(np.asarray(entry[key], object), dtype=object)
         else:
-            values[name] = np.asarray(value).item()
+            value = _converted(entry[key], field.type, field)
+        if field.axes:  # kernels check no bounds
+            shape = tuple(map(sizes.setdefault, field.axes.split(), value.shape))
+            if value.shape != shape or len(shape) != len(field.axes.split()):
+                raise KeyError(key)
+        values[field.attribute or key] = value
     return kind(**values)
 
 
 def model_entry(model: Model) -> dict[str, Any]:
     """Return the model as arrays and scalars that h5ad and zarr can hold. No key is a user's name."""
-    return {"version": FORMAT_VERSION, **_encode(model)}
+    return {"version": FORMAT_VERSION, **_write(model, MODEL)}
 
 
 def is_model_entry(entry: Any) -> bool:
@@ -148,15 +183,16 @@ def is_model_entry(entry: Any) -> bool:
 
 
 def read_model_entry(entry: Mapping[str, Any], where: str) -> Model:
-    """Return the stored model."""
+    """Return the stored model, of this format or an earlier one."""
     if entry["version"] > FORMAT_VERSION:
         raise ValueError(
             f"{where} has format {entry['version']}, from a newer scintegrate. This one reads up to {FORMAT_VERSION}: "
             "upgrade it."
         )
     try:
-        return _decode(Model, entry)
-    except (KeyError, TypeError) as error:
+        return _read(_from_format_1(entry) if entry["version"] == 1 else entry, Model, MODEL, {})
+    except KeyError as error:
         raise ValueError(
-            f"{where} is incomplete, as happens when objects from different fits are concatenated. Fit again."
+            f"{where} is incomplete: its {error} is missing or has the wrong shape, as happens when objects from "
+            "different fits are concatenated. Fit again."
         ) from error

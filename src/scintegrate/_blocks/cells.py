@@ -1,4 +1,4 @@
-"""The decoded cells of a fit, as blocks of one batch each, and running a job on every block."""
+"""The cells of a fit, as blocks of one batch each, and running a job on every block."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
@@ -12,8 +12,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._numerics.threads import Pool
+from .chunks import Piece
 from .rows import Rows, joined
-from .spans import Piece
 
 Result = TypeVar("Result")
 _BLOCK_CELLS, _GENES_FOR_A_CELL = 3072, 8
@@ -21,7 +21,7 @@ _CELLS_OF_A_PART = 256
 
 
 @dataclass
-class Block:
+class StoredBlock:
     """Cells of one batch and one section, and their usage of the factors."""
 
     section: int
@@ -43,13 +43,13 @@ class Block:
         return [(slice(done, done := done + len(piece.cells)), piece.rows()) for piece in self.pieces]
 
 
-def group_pieces(pieces: Iterable[Piece]) -> list[Block]:
+def group_pieces(pieces: Iterable[Piece]) -> list[StoredBlock]:
     """Join small pieces, so that the dense work that each block needs is spread over enough cells."""
-    groups: dict[tuple[int, int], list[Block]] = defaultdict(list)
+    groups: dict[tuple[int, int], list[StoredBlock]] = defaultdict(list)
     for piece in pieces:
         blocks = groups[piece.section, piece.batch]
         if not blocks or blocks[-1].n_cells >= max(_BLOCK_CELLS, piece.n_genes // _GENES_FOR_A_CELL):
-            blocks.append(Block(piece.section, piece.batch))
+            blocks.append(StoredBlock(piece.section, piece.batch))
         blocks[-1].pieces.append(piece)
         blocks[-1].n_cells += len(piece.cells)
     return [block for key in sorted(groups) for block in groups[key]]
@@ -58,15 +58,15 @@ def group_pieces(pieces: Iterable[Piece]) -> list[Block]:
 class LocalCells:
     """Blocks in this process, served by its threads."""
 
-    def __init__(self, blocks: list[Block], pool: Pool) -> None:
+    def __init__(self, blocks: list[StoredBlock], pool: Pool) -> None:
         self.blocks = blocks
         self._pool = pool
 
-    def map(self, job: Callable[[Block], Result]) -> Iterator[Result]:
+    def map(self, job: Callable[[StoredBlock], Result]) -> Iterator[Result]:
         """Yield the job's result for every block, in a fixed order."""
         return self._pool.map(job, self.blocks)
 
-    def sum(self, job: Callable[[Block], tuple]) -> Iterator[tuple[int, Any]]:
+    def sum(self, job: Callable[[StoredBlock], tuple]) -> Iterator[tuple[int, Any]]:
         """Yield each section's totals for each batch. A cluster sends just these, so it rounds as one machine does."""
         results = zip(self.blocks, self.map(job), strict=True)
         for (_, batch), group in groupby(results, lambda pair: (pair[0].section, pair[0].batch)):

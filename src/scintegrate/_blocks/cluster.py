@@ -15,11 +15,11 @@ import h5py
 import numpy as np
 from distributed import KilledWorker, futures_of
 
-from .._inmf.problem import Cells, Job
+from .._inmf.solve.problem import Cells, Job
+from .chunks import ChunkMoments
 from .files import FileMatrix, local_folder, stored_element
 from .reader import Reader
 from .sources import is_dask
-from .spans import SpanMoments
 from .stack import StackedMatrix
 from .worker import NotSetUpError, Session, Setup, forget, serve
 
@@ -51,15 +51,15 @@ class ClusterReader(Reader):
         super().__init__(matrix, *arguments)
         self._client = self._resources.client
         self._matrix = _portable(matrix)
-        self._sections = [list(spans) for _, spans in groupby(self._spans, lambda span: span.section)]
+        self._sections = [list(chunks) for _, chunks in groupby(self._chunks, lambda chunk: chunk.section)]
         self._token = uuid.uuid4().hex
         self._owners: dict[int, str] = {}
         self._set_up: set[str] = set()
 
-    def _measure(self, measure: Callable) -> Iterator[SpanMoments]:
+    def _measure(self, measure: Callable) -> Iterator[ChunkMoments]:
         return reversed(list(self.run(Session.measure, lambda _: measure)))  # as one machine adds them up
 
-    def _cache(self, cache: Callable) -> tuple[Cells, Iterator[SpanMoments]]:
+    def _cache(self, cache: Callable) -> tuple[Cells, Iterator[ChunkMoments]]:
         return _ClusterCells(self, cache), self.run(Session.cache, lambda _: cache)
 
     def release(self) -> None:
@@ -109,7 +109,9 @@ class ClusterReader(Reader):
         if worker not in self._set_up:
             setup = Setup(self._matrix, self.wrap, self._sections, self._resources.scratch_dir)
             self._set_up.add(worker)
-        batches = np.unique(np.concatenate([span.batches for section in sections for span in self._sections[section]]))
+        batches = np.unique(
+            np.concatenate([chunk.batches for section in sections for chunk in self._sections[section]])
+        )
         try:
             (order,) = self._client.scatter(
                 [(setup, action, argument_for(batches), sections)], [worker], hash=False, timeout=5

@@ -12,9 +12,9 @@ from numpy.typing import NDArray
 from .._numerics.products import padded_width
 from .._numerics.threads import thread_count
 from .available import available_memory, total_memory
+from .chunks import plan_chunks
 from .reader import Resources
 from .sources import dask_rows, is_dask
-from .spans import plan_spans
 from .stack import StackedMatrix
 
 _MIB = 1 << 20
@@ -36,20 +36,20 @@ class MemoryEstimate:
     per_thread: int
 
 
-def estimate_demand(
+def estimate_memory(
     matrix: Any, batches: NDArray[np.int32], n_genes: int, n_comps: int, sample_size: int
 ) -> MemoryEstimate:
     """Bound the memory of a fit from the shape and density of its input."""
     (n_cells, n_columns), n_batches, width = matrix.shape, int(batches.max()) + 1, padded_width(n_comps)
-    spans, density = plan_spans(batches), _values_of_a_cell(matrix)
+    chunks, density = plan_chunks(batches), _values_of_a_cell(matrix)
     cell_bytes = int(8 * min(n_genes, density, _SELECTED_EXCESS * density * n_genes / n_columns))
     per_cell = 3 * 4 * width + 32  # the blocks' H, the result's H and embedding, and row numbers
     per_batch = max(5 * 4 * n_genes * width, 16 * n_columns)  # two V, B and their stored copies; or the genes' moments
     sample = min(sample_size, n_cells) * (2 * cell_bytes + 8 * width)
-    mixed = max(len(np.unique(span.batches)) for span in spans)
-    longest = max(len(span.batches) for span in spans)
-    span = max(2 * longest * cell_bytes, 2 * 16 * n_columns * mixed) + 32 * _MIB
-    return MemoryEstimate(n_cells * per_cell + n_batches * per_batch + sample, span + 8 * 4 * n_genes * width)
+    mixed = max(len(np.unique(chunk.batches)) for chunk in chunks)
+    longest = max(len(chunk.batches) for chunk in chunks)
+    chunk = max(2 * longest * cell_bytes, 2 * 16 * n_columns * mixed) + 32 * _MIB
+    return MemoryEstimate(n_cells * per_cell + n_batches * per_batch + sample, chunk + 8 * 4 * n_genes * width)
 
 
 def _values_of_a_cell(matrix: Any) -> float:

@@ -3,7 +3,6 @@
 import logging
 import os
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -11,15 +10,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .._inmf.genes import Moments
-from .._inmf.problem import Cells
+from .._inmf.preprocess.genes import Moments
+from .._inmf.solve.problem import Cells
 from .._numerics.progress import progress_bar
-from .._numerics.threads import Pool, thread_pool
-from .cells import Block, LocalCells, group_pieces
+from .._numerics.threads import Pool
+from .cells import LocalCells, StoredBlock, group_pieces
+from .chunks import Chunk, ChunkMoments, Piece, cache_chunk, measure_chunk, plan_chunks, total_moments
 from .files import Watch
 from .reverse import ReversedSource, largest_value
 from .sources import Source, open_source
-from .spans import Piece, Span, SpanMoments, cache_span, measure_span, plan_spans, total_moments
 from .store import Store
 from .transform import Transform, column_map
 
@@ -46,9 +45,9 @@ class Reader:
         self.wrap: Callable[[Source], Source] | None = None
         self.batches, self.pool, self.progress = batches, pool, resources.progress
         self._store, self._resources = store, resources
-        self._spans = plan_spans(batches)
+        self._chunks = plan_chunks(batches)
         self._n_cells = np.bincount(batches)
-        self._blocks: list[Block] = []
+        self._blocks: list[StoredBlock] = []
 
     def reverse(self, batches: NDArray[np.bool_], measured: NDArray[np.bool_]) -> None:
         """From now on, read these batches' measured genes as their largest value less each value."""
@@ -56,21 +55,21 @@ class Reader:
         self.wrap = partial(ReversedSource, batches=self.batches, reverse=batches, measured=measured, top=top)
         self.source = self.wrap(self.source)
 
-    def map_spans(self, job: Callable[[Span], Any], description: str, *, backwards: bool = False) -> Iterator:
-        """Run a job on every span, in order."""
-        spans = self._spans[::-1] if backwards else self._spans
+    def map_chunks(self, job: Callable[[Chunk], Any], description: str, *, backwards: bool = False) -> Iterator:
+        """Run a job on every chunk, in order."""
+        chunks = self._chunks[::-1] if backwards else self._chunks
         try:
-            yield from progress_bar(self.pool.map(job, spans), description, self.progress, len(self._spans))
+            yield from progress_bar(self.pool.map(job, chunks), description, self.progress, len(self._chunks))
         finally:
             self._watch.check()  # a damaged file is the real cause of whatever else went wrong
 
     def moments(self, transform: Transform) -> Moments:
         """Read the matrix once, for the moments of every gene."""
-        return total_moments(self._measure(partial(measure_span, transform)), self._n_cells, self.source.shape[1])
+        return total_moments(self._measure(partial(measure_chunk, transform)), self._n_cells, self.source.shape[1])
 
     def cells(self, transform: Transform, genes: NDArray[np.integer]) -> tuple[Cells, Moments]:
         """Read the matrix once, and keep these columns in compact blocks. A column of -1 is all zeros."""
-        cells, parts = self._cache(partial(cache_span, transform, column_map(genes, self.source.shape[1]), len(genes)))
+        cells, parts = self._cache(partial(cache_chunk, transform, column_map(genes, self.source.shape[1]), len(genes)))
         return cells, total_moments(parts, self._n_cells, len(genes))
 
     def release(self) -> None:
@@ -78,16 +77,16 @@ class Reader:
         self._blocks.clear()
         self._store.close()
 
-    def _measure(self, measure: Callable) -> Iterator[SpanMoments]:
+    def _measure(self, measure: Callable) -> Iterator[ChunkMoments]:
         # Of a file larger than the page cache, the next pass then starts with the part that is still there.
-        return self.map_spans(partial(measure, self.source), "Measuring genes", backwards=True)
+        return self.map_chunks(partial(measure, self.source), "Measuring genes", backwards=True)
 
-    def _cache(self, cache: Callable) -> tuple[Cells, Iterator[SpanMoments]]:
+    def _cache(self, cache: Callable) -> tuple[Cells, Iterator[ChunkMoments]]:
         """Return the cells, which are complete once the moments have been drawn."""
 
-        def decode() -> Iterator[SpanMoments]:
+        def decode() -> Iterator[ChunkMoments]:
             pieces: list[Piece] = []
-            for new, moments in self.map_spans(partial(cache, self.source, self._store), "Reading cells"):
+            for new, moments in self.map_chunks(partial(cache, self.source, self._store), "Reading cells"):
                 pieces.extend(new)
                 yield moments
             self._blocks[:] = group_pieces(pieces)
@@ -95,22 +94,3 @@ class Reader:
                 logger.info("Wrote %d bytes of scratch data.", self._store.scratch_bytes)
 
         return LocalCells(self._blocks, self.pool), decode()
-
-
-@contextmanager
-def open_reader(matrix: Any, batches: NDArray[np.int32], resources: Resources) -> Iterator[Reader]:
-    """Provide a reader. Its threads stop, and then its scratch file goes, however the work ends."""
-    kind: Any = Reader
-    if resources.client is not None:
-        if not hasattr(resources.client, "nthreads"):
-            raise TypeError(f"client must be a distributed.Client, but is {type(resources.client).__name__}.")
-        from .cluster import ClusterReader
-
-        kind = ClusterReader
-    reader = None
-    try:
-        with Store(resources.cache_bytes, resources.scratch_dir) as store, thread_pool(resources.n_jobs) as pool:
-            yield (reader := kind(matrix, batches, store, pool, resources))
-    finally:
-        if reader is not None:
-            reader.release()

@@ -124,7 +124,7 @@ class _DenseSource:
 
 class _DaskSource:
     def __init__(self, matrix: Any, pool: Pool) -> None:
-        # A tall chunk is asked for by many spans in a row.
+        # A tall chunk is asked for by many reads in a row.
         self._band = lru_cache(pool.size + 1)(lambda band: row_source(dask_rows(matrix, band)))
         self.shape = matrix.shape
         self._tops = np.cumsum([0, *matrix.chunks[0]])

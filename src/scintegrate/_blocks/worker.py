@@ -1,4 +1,4 @@
-"""What a Dask worker keeps and does for a call: the same spans, blocks and kernels as on one machine."""
+"""What a Dask worker keeps and does for a call: the same chunks, blocks and kernels as on one machine."""
 
 import threading
 from collections.abc import Callable
@@ -9,10 +9,10 @@ from typing import Any
 from .._numerics.threads import Pool, thread_count, thread_pool
 from .allocator import reusing_buffers
 from .available import total_memory
-from .cells import Block, LocalCells, group_pieces
+from .cells import LocalCells, StoredBlock, group_pieces
+from .chunks import Chunk, ChunkMoments
 from .files import FileMatrix
 from .sources import Source, open_source
-from .spans import Span, SpanMoments
 from .store import Store
 
 
@@ -26,7 +26,7 @@ class Setup:
 
     matrix: Any
     wrap: Callable[[Source], Source] | None
-    sections: list[list[Span]]
+    sections: list[list[Chunk]]
     scratch_dir: Any
 
 
@@ -38,26 +38,26 @@ class Session:
         matrix = setup.matrix.open() if isinstance(setup.matrix, FileMatrix) else setup.matrix
         source = open_source(matrix, store, pool)
         self.source = source if setup.wrap is None else setup.wrap(source)
-        self.blocks: dict[int, list[Block]] = {}
+        self.blocks: dict[int, list[StoredBlock]] = {}
 
-    def _read(self, job: Callable[[Span], Any], section: int, pool: Pool) -> list:
+    def _read(self, job: Callable[[Chunk], Any], section: int, pool: Pool) -> list:
         results = list(pool.map(job, self.setup.sections[section]))
         if isinstance(self.setup.matrix, FileMatrix):
             self.setup.matrix.check()
         return results
 
-    def measure(self, measure: Callable, section: int, pool: Pool) -> list[SpanMoments]:
-        """Return the moments of a section's spans."""
+    def measure(self, measure: Callable, section: int, pool: Pool) -> list[ChunkMoments]:
+        """Return the moments of a section's chunks."""
         return self._read(partial(measure, self.source), section, pool)
 
-    def cache(self, cache: Callable, section: int, pool: Pool) -> list[SpanMoments]:
-        """Decode a section into blocks, and return the moments of its spans."""
+    def cache(self, cache: Callable, section: int, pool: Pool) -> list[ChunkMoments]:
+        """Read a section into blocks, and return the moments of its chunks."""
         results = self._read(partial(cache, self.source, self.store), section, pool)
         self.blocks[section] = group_pieces(piece for pieces, _ in results for piece in pieces)
         return [moments for _, moments in results]
 
     def visit(self, how: tuple[Callable, str, Callable], section: int, pool: Pool) -> list:
-        """Map or sum a job over a section's blocks, decoding them first if they were another worker's."""
+        """Map or sum a job over a section's blocks, reading them first if they were another worker's."""
         cache, method, job = how
         if section not in self.blocks:
             self.cache(cache, section, pool)

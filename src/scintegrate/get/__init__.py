@@ -1,6 +1,6 @@
 """Stored results as objects and tables."""
 
-from .._annotated.model import Model
+from .._inmf.model import Model
 from ._corrected import corrected
 from ._factors import (
     factor_association,

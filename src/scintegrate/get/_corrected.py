@@ -11,7 +11,7 @@ from .._annotated.counts import Data
 from .._annotated.expression import open_expression
 from .._annotated.inmf import DEFAULT_KEY, embedding_key, load_result
 from .._annotated.transfer import MAX_DENSE_BYTES
-from .._inmf.readout import Readout
+from .._inmf.analysis.readout import Readout
 
 
 def corrected(

@@ -10,8 +10,8 @@ from .._annotated.checks import check_choice, check_count, check_key
 from .._annotated.counts import Data
 from .._annotated.factors import ASSOCIATION, MARKERS, factor_names, find_factor, load_tables
 from .._annotated.inmf import DEFAULT_KEY, load_model, load_result
-from .._annotated.model import Model
-from .._inmf.markers import shared_loadings
+from .._inmf.analysis.markers import shared_loadings
+from .._inmf.model import Model
 
 
 def factors(data: Data | Model, batch: Any = None, *, key: str = DEFAULT_KEY) -> pd.DataFrame:

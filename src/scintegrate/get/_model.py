@@ -2,7 +2,7 @@
 
 from .._annotated.counts import Data
 from .._annotated.inmf import DEFAULT_KEY, load_model
-from .._annotated.model import Model
+from .._inmf.model import Model
 
 
 def model(data: Data, key: str = DEFAULT_KEY) -> Model:

@@ -8,8 +8,9 @@ from anndata.io import read_elem, write_elem
 
 from .._annotated.counts import Data
 from .._annotated.inmf import load_model as model_of
-from .._annotated.model import Model, model_entry, read_model_entry
+from .._annotated.model import model_entry, read_model_entry
 from .._blocks.files import open_root
+from .._inmf.model import Model
 from ._replace import replacing
 
 _GROUP = "scintegrate_model"

@@ -9,7 +9,7 @@ from .._annotated.cells import batches_of, embedding_of
 from .._annotated.checks import MOST_NEIGHBORS, check_count, listed
 from .._annotated.counts import Data
 from .._annotated.expression import open_expression
-from .._inmf.scaling import gain_of
+from .._inmf.preprocess.scaling import gain_of
 from .._numerics.groups import group_chunks
 from .._numerics.mixing import fair_neighbors
 from .._numerics.sampling import take_quotas

@@ -7,8 +7,8 @@ from matplotlib.ticker import MaxNLocator
 
 from .._annotated.batches import column
 from .._annotated.counts import Data, objects_of
-from .._annotated.inmf import DEFAULT_KEY, load_model
-from .._annotated.model import Model
+from .._annotated.inmf import DEFAULT_KEY, SUGGESTION_KEY, load_model
+from .._inmf.model import Model
 from ._canvas import BLUE, FONT, GREY, Drawn, finish, panels, text
 
 _SIZE = (4.4, 3.2)
@@ -90,7 +90,7 @@ def selected_genes(
 
 
 def suggest_k(
-    data: Data, *, key: str = "suggest_k", ax: Axes | None = None, show: bool | None = None, return_fig: bool = False
+    data: Data, *, key: str = SUGGESTION_KEY, ax: Axes | None = None, show: bool | None = None, return_fig: bool = False
 ) -> Drawn:
     """Draw the held-out error, with its standard error, against the number of factors, and mark the suggestion.
 
@@ -99,7 +99,7 @@ def suggest_k(
     data
         After :func:`~scintegrate.tl.suggest_k`.
     key
-        The `uns` key of its result.
+        Its `key_added`.
     ax, show, return_fig
         See :mod:`scintegrate.pl`.
 

@@ -6,10 +6,10 @@ from anndata import AnnData
 
 from .._annotated.batches import BatchKey
 from .._annotated.counts import read_counts
+from .._blocks.access import open_reader
 from .._blocks.memory import light_resources
-from .._blocks.reader import open_reader
 from .._blocks.transform import Transform
-from .._inmf.scaling import gain_of, root_mean_square
+from .._inmf.preprocess.scaling import gain_of, root_mean_square
 
 
 def scale_not_center(

@@ -5,19 +5,15 @@ from typing import Any, Literal
 
 import numpy as np
 from anndata import AnnData
-from numpy.typing import NDArray
 
 from .._annotated.batches import BatchKey
-from .._annotated.checks import check_choice, check_copyable, check_count
-from .._annotated.counts import Counts, read_counts
+from .._annotated.checks import check_choice, check_copyable
+from .._annotated.counts import read_counts
 from .._annotated.inmf import on_var
-from .._annotated.values import Kinds, Values, settle_values
-from .._blocks.memory import light_resources
-from .._blocks.reader import Reader, open_reader
-from .._inmf.genes import GeneRule, Selection
-
-N_TOP_GENES = 2000
-_TARGET_SUMS = {"dispersion": 1e6, "seurat": 1e4, "liger": 1}
+from .._pipeline.genes import TARGET_SUMS, gene_rule
+from .._pipeline.options import N_TOP_GENES, Options
+from .._pipeline.read import open_input
+from .._pipeline.values import Values
 
 
 def select_genes(
@@ -77,18 +73,16 @@ def select_genes(
     >>> int(adata.var["highly_variable"].sum())
     200
     """
-    check_choice("flavor", flavor, _TARGET_SUMS)
+    check_choice("flavor", flavor, TARGET_SUMS)
     check_choice("combine", combine, ["union", "intersection"])
-    if n_top_genes is not None:
-        check_count("n_top_genes", n_top_genes)
+    options = Options.of(locals(), flavor="anchored")
     counts = read_counts(adata, batch_key, layer)
     if copy:
         check_copyable(adata)
-    with open_reader(counts.matrix, counts.batches.codes, light_resources(n_jobs, lazy=counts.lazy)) as reader:
-        kinds = settle_values(counts, reader, values)
-        rule = gene_rule(counts, reader, kinds, flavor, batches, combine)
+    with open_input(counts, options, 0, 0, 0) as source:
+        rule = gene_rule(source, flavor, batches, combine)
     n_top = n_top_genes or (None if flavor == "liger" else N_TOP_GENES)
-    selection: Selection = rule.select(n_top, np.ones(len(counts.genes), bool))
+    selection = rule.select(n_top, np.ones(len(counts.genes), bool))
     columns = {
         "highly_variable": selection.chosen,
         "highly_variable_nbatches": selection.n_batches,
@@ -99,18 +93,3 @@ def select_genes(
     for name, by_gene in columns.items():
         adata.var[name] = on_var(counts.members[0], counts, by_gene)
     return adata if copy else None
-
-
-def gene_rule(
-    counts: Counts, reader: Reader, kinds: Kinds, flavor: str, batches: Sequence[Any] | None, combine: str = "union"
-) -> GeneRule:
-    """Read the matrix once, and return what selects genes from its moments."""
-    voters: NDArray[np.intp] = np.arange(len(counts.batches))
-    if batches is not None:
-        voters = counts.batches.find(batches, "the choice of batches that select genes")
-    if (kinds.names[voters] != "counts").any():
-        if flavor == "liger":
-            raise ValueError("flavor='liger' compares genes with Poisson sampling, so it needs counts.")
-        flavor = "dispersion"  # the one ranking that assumes no particular scale
-    moments = reader.moments(kinds.transform(_TARGET_SUMS[flavor], log=flavor == "dispersion"))
-    return GeneRule(moments, voters, flavor, combine)

@@ -8,12 +8,11 @@ import numpy as np
 from .._annotated.checks import check_choice, check_non_negative
 from .._annotated.counts import Data, copy_of
 from .._annotated.inmf import DEFAULT_KEY, StoredResult, embedding_key, load_result
-from .._annotated.model import Alignment, model_entry
-from .._inmf.centroid import align_centroids
-from .._inmf.quantile import LEAST_CELLS, align_quantiles, fit_quantiles
+from .._annotated.model import model_entry
+from .._inmf.liger.centroid import RIDGE, align_centroids
+from .._inmf.liger.quantile import align_quantiles, fit_quantiles
+from .._inmf.model import Alignment
 from .._numerics.threads import thread_pool
-from .._warnings import warn
-from ._finish import RIDGE
 
 
 def align(
@@ -77,23 +76,13 @@ def align(
         else:
             leader = _reference_batch(result, reference)
             alignment = fit_quantiles(H[codes == leader], pool)
-            embedding, uncorrected = align_quantiles(H, codes, alignment, pool, reference=leader)
-            warn_of_uncorrected(uncorrected, len(H))
+            embedding = align_quantiles(H, codes, alignment, pool, reference=leader)
 
     entry, done = model_entry(replace(result.model, alignment=alignment)), 0
     for adata in result.objects:
         adata.obsm[embedding_key(key)] = embedding[done : (done := done + adata.n_obs)]
         adata.uns[key] = {"params": dict(adata.uns[key]["params"]), **entry}
     return data if copy else None
-
-
-def warn_of_uncorrected(uncorrected: int, n_cells: int) -> None:
-    """Say when quantile alignment had to leave many cells where they were."""
-    if uncorrected > 0.01 * n_cells:
-        warn(
-            f"{uncorrected} of {n_cells} cells are uncorrected, since their cluster has under {LEAST_CELLS} cells "
-            "in their batch or in the reference. Centroid alignment corrects every cell."
-        )
 
 
 def _reference_batch(result: StoredResult, reference: Any) -> int:
@@ -105,7 +94,5 @@ def _reference_batch(result: StoredResult, reference: Any) -> int:
         return int(leader)
     # Gene activity from ATAC is counts too, but the factors explain far less of it than of RNA.
     explained = np.einsum("gk,bgk->b", model.W, model.B, dtype=float)
-    clarity = (np.bincount(model.assays, explained) / np.bincount(model.assays, model.energy).clip(1e-300))[
-        model.assays
-    ]
-    return int(np.lexsort((sizes, clarity, model.values != "methylation", sizes > 0))[-1])
+    signal = (np.bincount(model.assays, explained) / np.bincount(model.assays, model.energy).clip(1e-300))[model.assays]
+    return int(np.lexsort((sizes, signal, model.values != "methylation", sizes > 0))[-1])

@@ -13,9 +13,8 @@ from .._annotated.counts import Data, copy_of
 from .._annotated.expression import Expression, open_expression
 from .._annotated.factors import MARKERS, factor_names, named, store_tables
 from .._annotated.inmf import DEFAULT_KEY, find_genes, load_model, load_result
-from .._annotated.model import Model
 from .._annotated.transfer import MAX_DENSE_BYTES
-from .._inmf.markers import (
+from .._inmf.analysis.markers import (
     Comparison,
     Pseudobulk,
     add_members,
@@ -24,6 +23,7 @@ from .._inmf.markers import (
     shared_loadings,
     variance_shares,
 )
+from .._inmf.model import Model
 from .._numerics.statistics import adjusted
 from .._numerics.voting import indicator
 from ._design import present_batches, samples_of, warn_if_confounded

@@ -2,24 +2,18 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any, Literal
 
-import numpy as np
 from anndata import AnnData
 
 from .._annotated.batches import BatchKey
-from .._annotated.checks import Seed, check_count, check_key_added, stored_seed
+from .._annotated.checks import Seed
 from .._annotated.counts import Data, Measured, copy_of
-from .._annotated.inmf import DEFAULT_KEY, find_genes, load_model, store_result
-from .._annotated.model import Model
-from .._annotated.values import Values
-from .._inmf.problem import Factors
-from .._inmf.solution import standard_gauge
-from .._inmf.start import default_sample_size, find_start
-from .._numerics.products import padded
-from ._decode import LAM, Decoded, Default, Lam, Machine, MaskVar, Reading, decode, penalties, read_input
-from ._finish import MAX_ITER, TOL, check_stopping, counting_iterations, finish, fit_to_the_end
+from .._annotated.inmf import DEFAULT_KEY, model_for, store_result
+from .._inmf.model import Model
+from .._pipeline.integrate import integrate
+from .._pipeline.options import LAM, MAX_ITER, TOL, Default, Lam, MaskVar, Options
+from .._pipeline.values import Values
 
 
 def inmf(
@@ -103,7 +97,7 @@ def inmf(
     n_jobs
         Threads, by default all the cores that the process may use.
     memory_limit
-        What the call may add to the process, in bytes or as text such as `"2GB"`. Decoded cells that do not fit go to
+        What the call may add to the process, in bytes or as text such as `"2GB"`. Cells that do not fit go to
         a scratch file. By default, backed input keeps 64 MiB of them in memory.
     scratch_dir
         The folder for that file, by default the system's temporary one.
@@ -140,79 +134,10 @@ def inmf(
     >>> adata.obsm["X_inmf"].shape
     (600, 30)
     """
-    check_key_added(key_added)
-    check_stopping(max_iter, tol)
-    if minibatch_size is not None:
-        check_count("minibatch_size", minibatch_size, 100)
-    generator = np.random.default_rng(rng)
+    if init is not None:
+        init = model_for(init, key_added)
+        n_comps = n_comps or init.n_comps
+    options = Options.of(locals())
     data = copy_of(data) if copy else data
-    reading = Reading(
-        batch_key, flavor, layer, values, mask_var, n_top_genes, measured, assay_key, gene_batches, unshared
-    )
-    counts = read_input(data, reading)
-    lams = penalties(counts, lam)
-    earlier = (
-        None if init is None else load_model(init, key_added if key_added in getattr(init, "uns", ()) else DEFAULT_KEY)
-    )
-    if earlier is not None:
-        _check_warm_start(earlier, flavor, n_comps)
-        n_comps = earlier.n_comps
-        if mask_var is Default.MARKED and n_top_genes is None:
-            reading = replace(
-                reading, mask_var=np.isin(np.arange(len(counts.genes)), find_genes(earlier, counts.genes))
-            )
-
-    machine = Machine(n_jobs, memory_limit, scratch_dir, client, progress)
-    with decode(counts, reading, machine, n_comps, minibatch_size) as decoded:
-        problem = decoded.problem(n_comps, lams)
-        if earlier is not None:
-            start = _warm_start(earlier, decoded)
-        else:
-            with counting_iterations(decoded, "Fitting a sample") as report:
-                size = minibatch_size or default_sample_size(problem.n_comps)
-                start = find_start(decoded.cells, problem, size, generator, decoded.reader.pool, report)
-        fit = fit_to_the_end(decoded, problem, start, max_iter, tol)
-        model, H, embedding = finish(decoded, problem, fit, standard_gauge(problem, fit), generator)
-
-    params = {
-        "layer": layer,
-        "max_iter": max_iter,
-        "tol": tol,
-        "minibatch_size": minibatch_size,
-        "rng": stored_seed(rng),
-    }
-    store_result(
-        data,
-        counts,
-        decoded.columns,
-        model,
-        H,
-        embedding,
-        totals=decoded.moments.totals,
-        values=decoded.kinds.names,
-        key=key_added,
-        batch_key=batch_key,
-        params=params,
-    )
+    store_result(integrate(data, options), key_added, options.params("max_iter", "tol", "minibatch_size"))
     return data if copy else None
-
-
-def _check_warm_start(model: Model, flavor: str, n_comps: int | None) -> None:
-    if model.flavor != flavor or n_comps not in (None, model.n_comps):
-        raise ValueError(
-            f"init has flavor={model.flavor!r} and n_comps={model.n_comps}. Pass the same, or start afresh without it."
-        )
-
-
-def _warm_start(model: Model, decoded: Decoded) -> Factors:
-    places = find_genes(model, decoded.counts.genes[decoded.columns])
-    found = places >= 0
-    if not found.any():
-        raise ValueError("init has none of the genes that are being fitted.")
-    W = np.zeros((len(decoded.columns), model.n_comps), np.float32)
-    V = np.zeros((len(decoded.counts.batches), *W.shape), np.float32)
-    W[places[found]] = model.W[found]
-    for batch, known in enumerate(model.batches.get_indexer(decoded.counts.batches.names)):
-        if known >= 0:
-            V[batch, places[found]] = model.V[known, found]
-    return Factors(padded(W * decoded.shared[:, None]), padded(V * decoded.measured[..., None]))

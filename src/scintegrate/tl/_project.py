@@ -3,18 +3,14 @@
 import os
 from typing import Any
 
-import numpy as np
-
 from .._annotated.batches import BatchKey
-from .._annotated.checks import Seed, check_key_added, stored_seed
-from .._annotated.counts import Data, Measured, copy_of, read_counts
-from .._annotated.inmf import DEFAULT_KEY, load_model, novelty_key, store_result
-from .._annotated.model import AnchoredAlignment, Model
-from .._annotated.values import Values
-from .._inmf.novelty import find_novelty
-from .._inmf.problem import Factors
-from ._decode import LAM, Machine, penalties
-from ._place import MIN_COVERAGE, decode_for, match_genes, place
+from .._annotated.checks import Seed
+from .._annotated.counts import Data, Measured, copy_of
+from .._annotated.inmf import DEFAULT_KEY, model_for, store_result
+from .._inmf.model import Model
+from .._pipeline import place
+from .._pipeline.options import MIN_COVERAGE, Options
+from .._pipeline.values import Values
 
 
 def project(
@@ -73,37 +69,7 @@ def project(
     >>> query.obsm["X_inmf"].shape
     (300, 30)
     """
-    check_key_added(key_added)
-    generator, model = np.random.default_rng(rng), load_model(model)
+    options, model = Options.of(locals()), model_for(model, key_added)
     query = copy_of(query) if copy else query
-    counts = read_counts(query, batch_key, layer, measured)
-    columns, present, coverage = match_genes(model, counts, min_coverage)
-    machine = Machine(n_jobs, memory_limit, scratch_dir, client, progress)
-    with decode_for(model, counts, columns, present, values, like, machine) as decoded:
-        problem = decoded.problem(model.n_comps, penalties(counts, LAM))
-        factors = Factors.of_shared(model.W, len(counts.batches))
-        H, embedding, _ = place(model, decoded, problem, factors, generator, fitted=False)
-        novelty = None
-        if isinstance(known := model.alignment, AnchoredAlignment) and len(known.bases) == 1:
-            centre = known.coordinates.centres[0]
-            novelty = find_novelty(
-                decoded.cells, problem, embedding, known.bases[0], centre, generator, decoded.reader.pool
-            )
-    params = {"layer": layer, "coverage": coverage, "rng": stored_seed(rng)}
-    store_result(
-        query,
-        counts,
-        columns,
-        model,
-        H,
-        embedding,
-        totals=decoded.moments.totals,
-        values=decoded.kinds.names,
-        key=key_added,
-        batch_key=batch_key,
-        params=params,
-        projected=True,
-    )
-    for member in counts.members if novelty is not None else ():
-        member.adata.obs[novelty_key(key_added)] = novelty[member.rows]  # type: ignore[index]
+    store_result(place.project(query, model, options), key_added, options.params())
     return query if copy else None

@@ -4,22 +4,17 @@ import os
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-import pandas as pd
-
 from .._annotated.batches import BatchKey
-from .._annotated.checks import Seed, check_count, stored_seed
+from .._annotated.checks import Seed, check_count
 from .._annotated.counts import Data, Measured, objects_of
-from .._annotated.values import Values
-from .._inmf.flavors import LIGER2
-from .._inmf.held_out import fewest_that_suffice, held_out_errors
-from .._numerics.progress import progress_bar
+from .._annotated.inmf import SUGGESTION_KEY
+from .._pipeline.choose_k import choose_k
+from .._pipeline.options import MOST_FACTORS, Default, MaskVar, Options
+from .._pipeline.values import Values
 from .._warnings import warn
-from ._decode import LAM, MOST_FACTORS, Default, Machine, MaskVar, Reading, decode, penalties, read_input
 
 _CANDIDATES = (*range(2, 9), *range(10, 23, 2), 25, 28, 32, 36, 40, 45, 50)
 _SAMPLE_SIZE = 30_000
-_LEAST_CELLS = 40
 
 
 def suggest_k(
@@ -38,12 +33,13 @@ def suggest_k(
     client: Any = None,
     progress: bool | None = None,
     rng: Seed = 0,
+    key_added: str = SUGGESTION_KEY,
 ) -> int:
     """Estimate how many gene programs the data support, by how well they predict held-out values.
 
     For each candidate, factors are fitted to three quarters of the cells. In the other cells, seven eighths of the
     genes must predict the rest. The suggestion is the fewest factors that make 98% of the best candidate's gain over
-    one factor. The data are decoded once, and scaled as in `"liger2"`, so that batch effects do not count as programs.
+    one factor. The data are read once, and scaled as in `"liger2"`, so that batch effects do not count as programs.
 
     Take it as `n_comps` for `"liger2"`. The anchored flavor needs several more, for the baseline and the batches'
     differences, and damps spare ones, so treat it as a floor there.
@@ -56,6 +52,8 @@ def suggest_k(
         As in :func:`inmf`.
     n_jobs, memory_limit, scratch_dir, client, progress, rng
         As in :func:`inmf`.
+    key_added
+        The `uns` key of the result.
 
     Returns
     -------
@@ -72,38 +70,11 @@ def suggest_k(
         check_count("each of candidates", candidate, most=MOST_FACTORS)
     if candidates is not None and len(set(candidates)) < 2:
         raise ValueError("candidates must hold at least two numbers of factors.")
-    generator = np.random.default_rng(rng)
-    reading = Reading(batch_key, LIGER2, layer, values, mask_var, n_top_genes, measured, unshared=False)
-    counts = read_input(data, reading)
-    if len(counts.batches.codes) < _LEAST_CELLS:
-        raise ValueError(f"Holding cells out needs at least {_LEAST_CELLS}, but there are {len(counts.batches.codes)}.")
-    machine, most = (
-        Machine(n_jobs, memory_limit, scratch_dir, client, progress),
-        2 if candidates is None else int(max(candidates)),
-    )
-    with decode(counts, reading, machine, most, _SAMPLE_SIZE) as decoded:
-        tried = sorted(
-            {int(k) for k in (_CANDIDATES if candidates is None else candidates) if k <= len(decoded.columns)}
-        )
-        problem = decoded.problem(1, penalties(counts, LAM))
-        with progress_bar(None, "Trying numbers of factors", progress, len(tried) + 1) as bar:
-            errors = held_out_errors(
-                decoded.cells, problem, [1, *tried], _SAMPLE_SIZE, generator, decoded.reader.pool, bar.update
-            )
-
-    errors = errors.clip(1e-6 * problem.energy.sum())  # a perfect fit leaves only rounding, of either sign
-    baseline, errors = errors[0].mean(), errors[1:]
-    chosen, best = tried[fewest_that_suffice(errors.mean(axis=1), baseline)], errors[errors.mean(axis=1).argmin()]
-    if chosen == tried[-1]:
+    most = 2 if candidates is None else int(max(candidates))
+    options = Options.of(locals(), flavor="liger2", unshared=False, n_comps=most, minibatch_size=_SAMPLE_SIZE)
+    chosen, table = choose_k(data, options, _CANDIDATES if candidates is None else candidates)
+    if chosen == table["n_comps"].max():
         warn(f"The error was still falling at {chosen} factors, the most that were tried. Pass larger candidates.")
-    table = pd.DataFrame(
-        {
-            "n_comps": tried,
-            "error": errors.mean(axis=1) / best.mean(),
-            "standard_error": (errors - best).std(axis=1, ddof=1) / np.sqrt(len(best)) / best.mean(),
-        }
-    )
-    params = {name: value for name, value in {"layer": layer, "rng": stored_seed(rng)}.items() if value is not None}
     for adata in objects_of(data):
-        adata.uns["suggest_k"] = {"version": 1, "params": params, "n_comps": chosen, "table": table}
+        adata.uns[key_added] = {"version": 1, "params": options.params(), "n_comps": chosen, "table": table}
     return chosen

@@ -1,0 +1,1 @@
+"""The default flavor's embedding and alignment."""

@@ -1,0 +1,180 @@
+"""The anchored flavor's alignment: batches move only as far as populations that they share show that they should.
+
+Each batch is summarised by landmarks. Landmarks of two batches anchor each other when each is the other's nearest,
+and they are much nearer to each other than to the rest. A population without a counterpart has no anchor, and just
+follows the smooth shift of its batch. Abundance is never evidence, so composition may differ freely.
+"""
+
+from dataclasses import dataclass, fields, replace
+from functools import partial
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..._numerics.groups import group_chunks
+from ..._numerics.kmeans import averager, kmeans
+from ..._numerics.neighbors import squared_distances
+from ..._numerics.threads import Pool
+from ..diversity import correction_share, total_variance
+from .anchor_weights import lift, weigh_anchors
+from .parameters import Parameters
+
+
+@dataclass(frozen=True)
+class Anchors:
+    """Every batch's landmarks: where each is, how it moves, how many sampled cells it holds, and whose it is."""
+
+    landmarks: NDArray[np.float32]
+    shifts: NDArray[np.float32]
+    sizes: NDArray[np.int64]
+    owners: NDArray[np.int64]
+
+    def followed_by(self, new: "Anchors") -> "Anchors":
+        """Return both, with the new batches numbered after these."""
+        new = replace(new, owners=new.owners + self.owners.max() + 1)
+        return Anchors(*(np.concatenate([getattr(self, each.name), getattr(new, each.name)]) for each in fields(self)))
+
+
+@dataclass(frozen=True)
+class Reference:
+    """A model's landmarks as one batch: where they lie before and after alignment, and their sizes."""
+
+    unaligned: NDArray[np.float32]
+    places: NDArray[np.float32]
+    sizes: NDArray
+
+
+def as_reference(anchors: Anchors, parameters: Parameters, rng: np.random.Generator) -> Reference:
+    """Pool the batches. Taken one by one, each that lacks a population would pull it towards its neighbour."""
+    places = anchors.landmarks + anchors.shifts
+    mean = averager(groups := kmeans(places, parameters.reference_landmarks, rng))
+    return Reference(mean @ anchors.landmarks, mean @ places, np.bincount(groups, anchors.sizes))
+
+
+class _Batch:
+    """One batch's landmarks while they move."""
+
+    def __init__(self, landmarks: NDArray, sizes: NDArray, parameters: Parameters) -> None:
+        self.landmarks, self.sizes, self._parameters = landmarks, sizes, parameters
+        self.spread = total_variance(landmarks, sizes)
+        self._trust = np.sqrt(sizes / (sizes + parameters.half_trusted_size), dtype=np.float32)
+        self._distances = squared_distances(landmarks, landmarks)
+        self._around = _soft_nearest(self._distances, parameters.local_width)
+        self.move_to(landmarks)
+
+    def move_to(self, moved: NDArray) -> None:
+        """Set the landmarks' places.
+
+        A landmark's core is the mean of those around it. Sharing is judged by cores, because the fringes of two
+        different populations can lie close, and one wrong anchor would draw the rest after it.
+        """
+        self.moved = moved
+        self.lifted, self._mirrored, self.trusted = lift(moved, self._around @ moved, self._trust)
+
+    def prepare_to_move(self) -> None:
+        """Work out how the shifts are smoothed."""
+        self.smoother = self._parameters.far_weight + np.exp(-self._distances / self._parameters.field_width)
+        # Along the directions in which a population itself stretches, a pull may be mere composition. It is damped by
+        # the local covariance, as in point-to-plane registration.
+        weights = self._around
+        offsets = (self.landmarks - (weights @ self.landmarks)[:, None]) * np.sqrt(weights)[..., None]
+        stretch = offsets.swapaxes(1, 2) @ offsets / self._parameters.sliding
+        self.damping = np.linalg.inv(stretch + np.eye(stretch.shape[1], dtype=np.float32))
+
+    def step(self, partners: list["_Batch"], stride: float, *, rigid: bool) -> NDArray[np.float32]:
+        """Return the landmarks after one move towards their anchors: all together if `rigid`, else smoothly."""
+        others = np.concatenate([other.lifted for other in partners], axis=1)
+        weights, ratio = others @ self._mirrored
+        bounds, own = np.cumsum([0, *(len(other.moved) for other in partners)]), self._parameters
+        weigh_anchors(weights, ratio, bounds, own.shared_ratio, own.match_width, own.rigid_softness, rigid)
+        sums = weights.T @ np.concatenate([other.trusted for other in partners]) * self._trust[:, None]
+        weight, prior = sums[:, -1], len(partners) ** 0.5
+        pull = sums[:, :-1] - weight[:, None] * self.moved
+        if rigid:
+            shift = pull.sum(axis=0) / (weight.sum() + prior)
+        else:  # a weighted mean, which unlike a regression never extrapolates to a population without anchors
+            shift = self.smoother @ (self.damping @ pull[..., None])[..., 0] / (self.smoother @ weight + prior)[:, None]
+        shares = [correction_share(self.spread, own.enough_diversity * other.spread) for other in partners]
+        stride *= sum(shares) / len(partners)
+        return self.moved + stride * shift
+
+
+def _soft_nearest(distances: NDArray, width: float) -> NDArray[np.float32]:
+    exponents = (distances.min(axis=1, keepdims=True) - distances) / np.float32(width)
+    weights = np.exp(np.maximum(exponents, -30, out=exponents), out=exponents)  # denormal numbers are slow
+    weights /= weights.sum(axis=1, keepdims=True)
+    return weights
+
+
+def landmark_weights(points: NDArray, landmarks: NDArray, width: float) -> NDArray[np.float32]:
+    """Return how far each cell belongs to each landmark."""
+    return _soft_nearest(squared_distances(points, landmarks), width)
+
+
+def _summarise(coordinates: NDArray, parameters: Parameters, seed: int, chunk: tuple[int, NDArray]) -> _Batch:
+    rows = chunk[1]
+    rng = np.random.default_rng([seed, rows[0]])
+    count = np.clip(len(rows) / parameters.cells_per_landmark, 2 * np.sqrt(len(rows)), parameters.most_landmarks)
+    points = coordinates[rng.permutation(rows)[: parameters.cells_for_landmarks]]
+    groups = kmeans(points, int(count), rng)
+    batch = _Batch(averager(groups) @ points, np.bincount(groups), parameters)
+    batch.prepare_to_move()
+    return batch
+
+
+def find_anchors(
+    coordinates: NDArray[np.float32],
+    batches: NDArray[np.int32],
+    parameters: Parameters,
+    rng: np.random.Generator,
+    pool: Pool,
+    reference: Reference | None = None,
+    *,
+    together: bool = True,
+) -> Anchors:
+    """Align the batches' landmarks with a reference that stays still, and with each other if `together`."""
+    whole = group_chunks(batches, len(batches))
+    moving = list(pool.map(partial(_summarise, coordinates, parameters, int(rng.integers(2**63))), whole))
+    # However many batches move together, the reference has half of the say.
+    still = [] if reference is None else [_Batch(reference.places, reference.sizes, parameters)]
+    still *= len(moving) if together else 1
+    # In the order of their first cells, the draws do not depend on what the batches are called.
+    order = [moving[index] for index in np.argsort([rows[0] for _, rows in whole])]
+    candidates = still + order * together
+
+    def step(rigid: bool, task: tuple[_Batch, list[int]]) -> NDArray:
+        batch, drawn = task
+        chosen = [index for index in drawn if candidates[index] is not batch][: parameters.partners]
+        if not chosen:
+            return batch.moved
+        meeting = sum(index >= len(still) for index in chosen) / len(chosen)  # moving partners come to meet it
+        stride = 1 - meeting / (len(chosen) + 1)
+        return batch.step([candidates[index] for index in chosen], stride, rigid=rigid)
+
+    for round_ in range(parameters.rounds):
+        count = min(len(candidates), parameters.partners + 1)
+        tasks = [(batch, rng.choice(len(candidates), count, replace=False).tolist()) for batch in order]
+        for batch, moved in zip(
+            order, list(pool.map(partial(step, round_ < parameters.rigid_rounds), tasks)), strict=True
+        ):
+            batch.move_to(moved)
+    landmarks, moved, sizes = (
+        np.concatenate([getattr(b, name) for b in moving]) for name in ("landmarks", "moved", "sizes")
+    )
+    return Anchors(
+        landmarks, moved - landmarks, sizes, np.repeat(np.arange(len(moving)), [len(b.sizes) for b in moving])
+    )
+
+
+def apply_anchors(
+    coordinates: NDArray[np.float32], batches: NDArray[np.int32], anchors: Anchors, parameters: Parameters, pool: Pool
+) -> None:
+    """Move each cell, in place, as the landmarks of its own batch around it moved."""
+    owned = dict(group_chunks(anchors.owners))
+
+    def move(chunk: tuple[int, NDArray]) -> None:
+        own, part = owned[chunk[0]], coordinates[chunk[1]]
+        weights = landmark_weights(part, anchors.landmarks[own], parameters.cell_width)
+        coordinates[chunk[1]] = part + weights @ anchors.shifts[own]
+
+    pool.each(move, group_chunks(batches, 2048))

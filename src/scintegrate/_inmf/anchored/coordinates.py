@@ -1,0 +1,116 @@
+"""The anchored flavor's coordinates before alignment: projections, weighted by how far each axis rises above noise."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..._numerics.groups import group_chunks
+from ..._numerics.threads import Pool
+from ..preprocess.genes import Moments
+from ..solve.problem import Problem
+from .parameters import Parameters
+
+
+@dataclass(frozen=True)
+class Coordinates:
+    """A projection `p` from a batch `b` becomes `z = (p - centres[b]) @ axes / radii[b]`, and then saturates."""
+
+    axes: NDArray[np.float32]
+    centres: NDArray[np.float32]
+    radii: NDArray[np.float32]
+    saturation: float
+
+    def of(self, projections: NDArray[np.float32], batch: int) -> NDArray[np.float32]:
+        """Return coordinates, in which the median cell has length 1.
+
+        Far cells are drawn in. Scaling every row to unit length would lose the order of mixtures and trajectories that
+        run through the centre.
+        """
+        z = (projections - self.centres[batch]) @ (self.axes / self.radii[batch])
+        return z * np.sqrt((1 + self.saturation**2) / (np.einsum("ij,ij->i", z, z) + self.saturation**2))[:, None]
+
+    def undo(self, points: NDArray[np.float32], batch: int) -> NDArray[np.float32]:
+        """Return the projections that have these coordinates."""
+        room = 1 + self.saturation**2 - np.einsum("ij,ij->i", points, points)
+        z = points * self.saturation / np.sqrt(room.clip(0.05))[:, None]
+        return z @ np.linalg.inv(self.axes) * self.radii[batch] + self.centres[batch]
+
+    def for_batches(self, batches: NDArray[np.intp]) -> "Coordinates":
+        """Return those of these batches, in this order."""
+        return Coordinates(self.axes, self.centres[batches], self.radii[batches], self.saturation)
+
+
+def fit_coordinates(
+    projections: NDArray[np.float32],
+    batches: NDArray[np.int32],
+    assays: NDArray[np.integer],
+    basis: NDArray[np.float32],
+    gene_variance: NDArray[np.float64] | None,
+    parameters: Parameters,
+    pool: Pool,
+) -> Coordinates:
+    """Find the axes of variation within batches, and damp those that noise alone would give.
+
+    An axis that only tells batches apart has no such variation, so it is damped too. `gene_variance` is from
+    `within_batch_variance`, or None if `basis` has been damped already.
+    """
+    chunks = group_chunks(batches)
+    n_cells, k = np.bincount(batches), projections.shape[1]
+
+    def measure(chunk: tuple[int, NDArray]) -> tuple[NDArray, NDArray]:
+        part = projections[chunk[1]].astype(float)
+        return part.sum(axis=0), part.T @ part
+
+    sums, scatter = np.zeros((len(n_cells), k)), np.zeros((k, k))
+    for (batch, _), (total, products) in zip(chunks, pool.map(measure, chunks), strict=True):
+        sums[batch] += total
+        scatter += products
+    variances, axes = np.linalg.eigh((scatter - (sums.T / n_cells) @ sums) / len(batches))
+    variances, axes = variances[::-1].clip(0), axes[:, ::-1]
+    # An eigenvector's sign is arbitrary, and rounding must not flip it.
+    on_genes = basis @ axes
+    axes = axes * np.where(np.sum(on_genes**3, axis=0) < 0, -1, 1)
+    if gene_variance is not None:
+        noise = residual_noise(variances, on_genes**2, gene_variance, len(batches))
+        axes = axes * np.sqrt(signal_share(variances, noise @ on_genes**2, parameters.least_signal))
+    axes = axes.astype(np.float32)
+
+    centres, radii = np.empty_like(sums, np.float32), np.empty(len(n_cells), np.float32)
+    for assay in np.unique(assays):
+        own = assays == assay
+        centres[own] = centre = sums[own].sum(axis=0) / n_cells[own].sum()
+        rows = np.flatnonzero(own[batches])
+        radius = np.median(np.linalg.norm((projections[rows[:: -(-len(rows) // 50_000)]] - centre) @ axes, axis=1))
+        radii[own] = max(radius, 1e-3)  # identical cells differ by rounding alone
+    return Coordinates(axes, centres, radii, parameters.saturation)
+
+
+def within_batch_variance(moments: Moments, problem: Problem, among: NDArray[np.bool_]) -> NDArray[np.float64]:
+    """Return about what each gene varies within batches, once rows have unit length. `among` marks what takes part."""
+    weights = (problem.gain * among).astype(float) ** 2
+    spread = (moments.squares - moments.sums**2 / moments.n_cells[:, None]) * weights
+    return spread.sum(axis=0) / max((moments.squares * weights).sum(), 1e-300)
+
+
+def residual_noise(variances: NDArray, gene_weights: NDArray, gene_variance: NDArray, n_cells: int) -> NDArray:
+    """Return each gene's variance off the axes, raised to the most that a fit to noise finds (Marchenko-Pastur)."""
+    residual = np.maximum(gene_variance - gene_weights @ variances, 0) / (1.001 - gene_weights.sum(axis=1))
+    effective_genes = residual.sum() ** 2 / max((residual**2).sum(), 1e-300)
+    return residual * (1 + np.sqrt(effective_genes / n_cells)) ** 2
+
+
+def signal_share(variances: NDArray, noise: NDArray, least: float) -> NDArray:
+    """Return the share of each axis's variance that lies beyond its noise."""
+    return np.maximum(1 - noise / np.maximum(variances, 1e-300), least)
+
+
+def apply_coordinates(
+    projections: NDArray[np.float32], batches: NDArray[np.int32], coordinates: Coordinates, pool: Pool
+) -> None:
+    """Replace projections by coordinates."""
+
+    def convert(chunk: tuple[int, NDArray]) -> None:
+        projections[chunk[1]] = coordinates.of(projections[chunk[1]], chunk[0])
+
+    pool.each(convert, group_chunks(batches))

@@ -1,0 +1,1 @@
+"""LIGER's two alignments."""

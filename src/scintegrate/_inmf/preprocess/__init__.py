@@ -1,0 +1,1 @@
+"""Choosing and scaling genes, from their moments."""

@@ -1,0 +1,1 @@
+"""The objective, and the one solver that minimises it."""

@@ -1,0 +1,1 @@
+"""The order of the steps: read, choose genes, scale, factorise, embed, align and place."""
