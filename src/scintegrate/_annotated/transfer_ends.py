@@ -74,7 +74,7 @@ def _shared_embedding(source: AnnData, target: AnnData, use_rep: str | None) -> 
     """Return each side's `obsm` key. They differ where a fit and a projection into it had different `key_added`."""
     options = []
     for adata, other, name in ((source, target, "source"), (target, source, "target")):
-        own = [use_rep] if use_rep in adata.obsm else _candidates(adata)
+        own = [use_rep] if use_rep and use_rep in adata.obsm else _candidates(adata)
         if not own or (use_rep is not None and use_rep not in adata.obsm and not _fit_of(other, use_rep)):
             where = f"the {name}'s obsm. Run si.tl.inmf or si.tl.project first"
             check_key(use_rep or embedding_key(DEFAULT_KEY), adata.obsm, where)
