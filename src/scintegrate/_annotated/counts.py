@@ -110,14 +110,15 @@ def join_genes(gene_lists: Mapping[Any, pd.Index]) -> tuple[pd.Index, list[NDArr
     return pd.Index(union, dtype=object), np.split(places.astype(np.int32), np.cumsum(list(map(len, lists)))[:-1])
 
 
-def note_measured(adata: AnnData, key: str, names: Sequence[str], columns: Sequence[NDArray]) -> None:
-    """Record which genes each group of `obs[key]` measured, in a form that survives saving and subsetting."""
-    table = np.zeros((adata.n_vars, len(names)), bool)
-    for place, own in enumerate(columns):
-        table[own, place] = True
-    if not table.all():
-        adata.varm[MEASURED] = table
-        adata.uns[MEASURED] = {"version": 1, "obs_key": key, "names": np.array(names, object)}
+def files_entry(key: str, names: Sequence[str]) -> dict[str, Any]:
+    """Return the `uns` entry that says that `obs[key]` names joined files, in the order of `varm`'s table of genes."""
+    return {"version": 1, "obs_key": key, "names": np.array(names, object)}
+
+
+def files_key(adata: AnnData) -> str | None:
+    """Return the `obs` column that names each cell's file, if the object was joined from several."""
+    key = adata.uns.get(MEASURED, {}).get("obs_key")
+    return key if key in adata.obs.columns else None
 
 
 def read_counts(data: Data, batch_key: BatchKey, layer: str | None, measured: Measured | None = None) -> Counts:
@@ -163,13 +164,14 @@ def _measured_table(members: list[Member], batches: Batches, genes: pd.Index, st
         adata, codes = member.adata, batches.codes[member.rows]
         if len(member.columns) < len(genes):
             restrict(codes, member.columns)
-        if MEASURED in adata.uns and MEASURED in adata.varm and not member.from_raw:
+        varm = adata.raw.varm if member.from_raw else adata.varm
+        if MEASURED in adata.uns and MEASURED in varm:
             key, names = adata.uns[MEASURED]["obs_key"], list(adata.uns[MEASURED]["names"])
             groups = as_names(column(adata.obs, key, "adata.obs, which must say what file each cell came from"))
             pairs = np.unique(groups.codes.astype(np.int64) * len(batches) + codes)
             for place, name in enumerate(groups.categories):
                 check_key(name, names, f"uns[{MEASURED!r}], which lists the genes of each obs[{key!r}]")
-                own = np.asarray(adata.varm[MEASURED])[:, names.index(name)]
+                own = np.asarray(varm[MEASURED])[:, names.index(name)]
                 restrict(pairs[pairs // len(batches) == place] % len(batches), member.columns[own])
     for batch, marks in zip(batches.find(list(stated), "measured"), stated.values(), strict=True):
         restrict(batch, np.flatnonzero(gene_mask(members, genes, marks, "measured")))

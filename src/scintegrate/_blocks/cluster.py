@@ -8,16 +8,14 @@ from concurrent.futures import CancelledError
 from contextlib import suppress
 from dataclasses import replace
 from itertools import chain, groupby
-from pathlib import Path
 from typing import Any
 
-import h5py
 import numpy as np
 from distributed import KilledWorker, futures_of
 
 from .._inmf.solve.problem import Cells, Job
 from .chunks import ChunkMoments
-from .files import FileMatrix, local_folder, stored_element
+from .files import address_of
 from .reader import Reader
 from .sources import is_dask
 from .stack import StackedMatrix
@@ -37,11 +35,10 @@ def _portable(matrix: Any) -> Any:
             "The matrix was persisted, but with client= the workers read and keep the cells themselves. Pass it "
             "without .persist(), or leave client= out."
         )
-    if (element := stored_element(matrix)) is None:
+    if (address := address_of(matrix)) is None:
         return matrix
-    if isinstance(element, h5py.HLObject):
-        return FileMatrix.at(Path(element.file.filename), element.name.lstrip("/"))
-    return matrix if local_folder(element) is None else FileMatrix.at(Path(element.store.root), element.path)
+    address.check()  # a worker opens the path, which may by now lead to another file
+    return address
 
 
 class ClusterReader(Reader):

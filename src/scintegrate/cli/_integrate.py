@@ -12,11 +12,12 @@ def add_parser(subparsers: Any) -> argparse.ArgumentParser:
     summary = "integrate batches that share genes"
     parser = subparsers.add_parser("integrate", help=summary, description=f"{summary.capitalize()}, by iNMF.")
     add = parser.add_argument
-    add("inputs", nargs="+", type=Path, metavar="INPUT", help=".h5ad file, .zarr folder, 10x .h5 file or 10x folder")
+    add("inputs", nargs="+", type=Path, metavar="INPUT", help="h5ad, zarr, loom, 10x .h5 or matrix folder, or table")
     add("-o", "--output", required=True, type=Path, help=".h5ad or .zarr to write; may be the input, if there is one")
     add(
         "-b", "--batch-key", action="append", metavar="COLUMN", help="obs column of batches (default: each file is one)"
     )
+    add("--label", default=_FILE_COLUMN, metavar="COLUMN", help="new obs column of files (default: %(default)s)")
     add("--assay-key", metavar="COLUMN", help=f"obs column of assays, such as '{_FILE_COLUMN}' if each file is one")
     add("--layer", help="layer that holds the counts, or 'raw' (default: X)")
     add("--values", choices=["counts", "normalized", "scaled"], help="what the matrix holds (default: checked counts)")
@@ -42,16 +43,19 @@ def run(options: argparse.Namespace) -> None:
 
     from .. import io, tl
     from .._annotated.checks import listed
+    from .._annotated.counts import files_key
+    from ..io._replace import check_target
     from ..io._write import check_output
 
-    adata = io.open(inputs if len(inputs) > 1 else inputs[0], layer=options.layer, label=_FILE_COLUMN)
-    if len(inputs) == 1 and not options.batch_key:
+    check_target(output, inputs)
+    adata = io.open(inputs if len(inputs) > 1 else inputs[0], layer=options.layer, label=options.label)
+    if not options.batch_key and files_key(adata) != options.label:
         raise ValueError(
             f"One input needs --batch-key, the obs column of each cell's batch. There is {listed(adata.obs.columns)}."
         )
     check_output(adata, output)
     passed = "assay_key values flavor n_comps lam n_top_genes max_iter n_jobs memory_limit scratch_dir rng".split()  # noqa: SIM905
     settings = {name: value for name in passed if (value := getattr(options, name)) is not None}
-    tl.inmf(adata, options.batch_key or _FILE_COLUMN, **settings)
+    tl.inmf(adata, options.batch_key or options.label, **settings)
     io.write(adata, output, compression=options.compression)
     print(f"Wrote {adata.n_obs:,} cells to {output}, with the embedding in obsm['X_inmf'].")

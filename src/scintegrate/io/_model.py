@@ -7,16 +7,17 @@ import h5py
 from anndata.io import read_elem, write_elem
 
 from .._annotated.counts import Data
+from .._annotated.inmf import DEFAULT_KEY, model_for
 from .._annotated.inmf import load_model as model_of
 from .._annotated.model import model_entry, read_model_entry
 from .._blocks.files import open_root
 from .._inmf.model import Model
-from ._replace import replacing
+from ._replace import new_hdf5, replacing
 
 _GROUP = "scintegrate_model"
 
 
-def save_model(model: Model | Data, path: str | os.PathLike[str]) -> None:
+def save_model(model: Model | Data, path: str | os.PathLike[str], *, key: str | None = None) -> None:
     """Save all that is needed to project into a reference or extend it, and none of its counts.
 
     The file is HDF5, with a format version and no pickles. It has no cell names, but it summarises each batch: for a
@@ -28,6 +29,8 @@ def save_model(model: Model | Data, path: str | os.PathLike[str]) -> None:
         From :func:`~scintegrate.get.model`, or a fitted AnnData.
     path
         By convention it ends in `.inmf.h5`. Only a model file is ever replaced.
+    key
+        The `key_added` of the fit to save, if the AnnData has several.
 
     Examples
     --------
@@ -35,11 +38,16 @@ def save_model(model: Model | Data, path: str | os.PathLike[str]) -> None:
     >>> si.tl.inmf(adata, "batch")
     >>> si.io.save_model(si.get.model(adata), "reference.inmf.h5")
     """
-    entry, target = model_entry(model_of(model)), Path(path).expanduser()
-    if target.is_file() and target.stat().st_size and not (h5py.is_hdf5(target) and _GROUP in open_root(target)):
+    entry = model_entry(model_for(model, DEFAULT_KEY) if key is None else model_of(model, key))
+    target = Path(path).expanduser()
+    if target.is_file() and target.stat().st_size and not _holds_only_a_model(target):
         raise FileExistsError(f"{path} exists and is no model file, so it is not replaced. Choose another name.")
-    with replacing(target) as new, h5py.File(new, "w") as file:
+    with replacing(target) as new, new_hdf5(new) as file:
         write_elem(file, _GROUP, entry, dataset_kwargs={"compression": "gzip"})
+
+
+def _holds_only_a_model(path: Path) -> bool:
+    return h5py.is_hdf5(path) and list(open_root(path)) == [_GROUP]
 
 
 def load_model(path: str | os.PathLike[str]) -> Model:

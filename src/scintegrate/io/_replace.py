@@ -3,24 +3,27 @@
 import os
 import shutil
 import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
-_ZARR_MARKERS = ("zarr.json", ".zgroup")
+import h5py
+
+from .._blocks.files import is_zarr
 
 
-def check_target(path: str | os.PathLike[str]) -> Path:
+def check_target(path: str | os.PathLike[str], inputs: Iterable[Path] = ()) -> Path:
     """Return the real path to write, or say why it cannot be written. Worth calling before long work."""
     target = Path(path).expanduser().resolve()
     if not target.parent.is_dir():
         raise FileNotFoundError(f"Cannot write {path}: the folder {target.parent} does not exist.")
     if not os.access(target.parent, os.W_OK) or (target.exists() and not os.access(target, os.W_OK)):
         raise PermissionError(f"Cannot write {path}: it or its folder is read-only.")
-    if target.is_dir() and any(target.iterdir()):
-        is_zarr = Path(path).suffix == ".zarr" and any((target / name).exists() for name in _ZARR_MARKERS)
-        if not is_zarr:
-            raise IsADirectoryError(f"Will not replace {path}: it is a folder, and not a zarr store.")
+    if target.is_dir() and any(target.iterdir()) and not (Path(path).suffix == ".zarr" and is_zarr(target)):
+        raise IsADirectoryError(f"Will not replace {path}: it is a folder, and not a zarr store.")
+    for source in inputs:
+        if target.exists() and any(folder.exists() and folder.samefile(target) for folder in source.resolve().parents):
+            raise ValueError(f"The input {source} lies inside {path}, and would be lost. Write to another place.")
     return target
 
 
@@ -32,9 +35,7 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
     new, old = folder / "new", folder / "old"
     try:
         yield new
-        if new.is_file():
-            with new.open("rb+") as file:
-                os.fsync(file.fileno())
+        _sync(new)
         if target.exists() and target.is_dir() == new.is_dir():
             shutil.copymode(target, new)
         if target.is_dir() or (target.exists() and new.is_dir()):
@@ -44,3 +45,38 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
         if old.exists() and not target.exists():
             old.rename(target)
         shutil.rmtree(folder, ignore_errors=True)
+
+
+def _sync(path: Path) -> None:
+    """Wait for the disk. Network and thinly provisioned file systems report a failed write no sooner."""
+    for file in path.rglob("*") if path.is_dir() else [path]:
+        if file.is_file() and not file.is_symlink():
+            with file.open("rb" if os.name == "posix" else "rb+") as opened:
+                os.fsync(opened.fileno())
+
+
+@contextmanager
+def new_hdf5(path: Path, header: bytes = b"") -> Iterator[h5py.File]:
+    """Create an HDF5 file in which every failed write raises.
+
+    HDF5 empties a dataset's two buffers as the dataset is freed, where Python can only print an error. So it gets none.
+    """
+    access, creation = h5py.h5p.create(h5py.h5p.FILE_ACCESS), h5py.h5p.create(h5py.h5p.FILE_CREATE)
+    access.set_cache(0, 0, 0, 0.75)
+    access.set_sieve_buf_size(0)
+    access.set_libver_bounds(h5py.h5f.LIBVER_EARLIEST, h5py.h5f.LIBVER_LATEST)
+    creation.set_obj_track_times(False)
+    creation.set_userblock(512 if header else 0)
+    file = h5py.File(h5py.h5f.create(os.fsencode(path), fcpl=creation, fapl=access))
+    try:
+        yield file
+        file.flush()
+        file.close()
+    except BaseException as error:
+        with suppress(OSError, RuntimeError):
+            file.close()
+        if isinstance(error, RuntimeError) and "errno" in str(error):  # h5py's type depends on the step that failed
+            raise OSError(str(error)) from error
+        raise
+    with path.open("rb+") as opened:
+        opened.write(header)
