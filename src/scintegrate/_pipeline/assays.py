@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from .._annotated.batches import as_names, column
 from .._annotated.checks import listed
-from .._annotated.counts import Counts
+from .._annotated.counts import Counts, files_key
 from .._inmf.preprocess.assays import merge_alike
 from .options import Options
 from .read import Input
@@ -21,21 +21,30 @@ def find_assays(source: Input, options: Options) -> NDArray[np.int64]:
     counts, kinds, measured = source.counts, source.kinds, options.measured
     if options.assay_key is not None:
         return _numbered(_stated(counts, options.assay_key), kinds.names)
-    objects = np.empty(len(counts.batches), np.int64)
-    for place, member in enumerate(counts.members):
-        objects[counts.batches.codes[member.rows]] = place
+    objects = _objects(counts)
     marks = [own if isinstance(own, str) else None for own in counts.batches.spread(measured, None, "measured")]
     features = [own.tobytes() for own in counts.measured]
     groups = _numbered(objects, marks, features, kinds.names)
     if not groups.any():
         return groups
-    # Files that were stacked are one source, whatever their genes.
     sources = objects if measured is None else groups
     moments = source.reader.moments(kinds.transform(1e4, log=True))
     assays = merge_alike(groups, sources, kinds.names, moments, counts.measured)
     for assay in np.unique(assays) if assays.any() else ():
         logger.info("Taking %s for one assay.", listed(counts.batches.names[assays == assay]))
     return assays
+
+
+def _objects(counts: Counts) -> NDArray[np.int64]:
+    """Return each batch's object. Files that `io.open` joined count as objects, unless they split a batch."""
+    by_batch = np.empty((2, len(counts.batches)), np.int64)
+    for place, member in enumerate(counts.members):
+        codes, key = counts.batches.codes[member.rows], files_key(member.adata)
+        files = 0 if key is None else as_names(column(member.adata.obs, key)).codes
+        by_batch[0, codes], by_batch[1, codes] = place, files
+        if (by_batch[1, codes] != files).any():
+            by_batch[1, codes] = 0
+    return _numbered(*by_batch)
 
 
 def _numbered(*traits: list | NDArray) -> NDArray[np.int64]:
