@@ -1,3 +1,4 @@
+import gc
 import os
 from pathlib import Path
 
@@ -5,6 +6,10 @@ import matplotlib as mpl
 import pytest
 
 mpl.use("Agg")
+# On test data, JAX spends its time compiling and not computing.
+os.environ.setdefault("JAX_DISABLE_MOST_OPTIMIZATIONS", "1")
+# Imports and numba leave millions of lasting objects, which the collector would otherwise scan again and again.
+gc.set_threshold(50_000, 20, 100)
 
 
 @pytest.fixture(scope="session")
