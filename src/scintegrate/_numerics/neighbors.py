@@ -15,7 +15,9 @@ Metric = Literal["euclidean", "cosine"]
 # Below either bound, comparing all pairs takes no longer than searching by regions, or only a second or two.
 _EXACT_PAIRS = 50_000**2
 _EXACT_REFERENCES = 25_000
-_CELLS_OF_A_REGION, _REGIONS_SEARCHED, _QUERIES_AT_ONCE = 400, 32, 8192
+# An inverted-file index: each query is compared with the cells of its nearest k-means regions.
+_CELLS_OF_A_REGION, _REGIONS_SEARCHED = 400, 32
+_QUERIES_AT_ONCE = 8192
 _QUERY_TILE = 256
 _REFERENCE_TILE = 2048
 
@@ -67,17 +69,17 @@ def nearest(
     # Distances come from inner products, which lose their precision far from the origin.
     centre = references.mean(axis=0, dtype=np.float64).astype(np.result_type(references, np.float32))
     references = np.ascontiguousarray(references - centre, dtype=np.float32)
-    asked = references if queries is None else np.ascontiguousarray(queries - centre, dtype=np.float32)
-    if len(references) <= _EXACT_REFERENCES or len(references) * len(asked) <= _EXACT_PAIRS:
-        indices, distances = _exact(references, asked, k, pool)
+    shifted = references if queries is None else np.ascontiguousarray(queries - centre, dtype=np.float32)
+    if len(references) <= _EXACT_REFERENCES or len(references) * len(shifted) <= _EXACT_PAIRS:
+        indices, distances = _exact(references, shifted, k, pool)
     else:
-        indices, distances = _by_regions(references, asked, k, pool)
+        indices, distances = _by_regions(references, shifted, k, pool)
     if queries is None:
         _put_self_first(indices, distances)
     return Neighbors(indices, distances**2 / 2 if metric == "cosine" else distances)
 
 
-class _Best:
+class _RunningNearest:
     """Some queries' nearest references so far, in order."""
 
     def __init__(self, queries: np.ndarray, k: int) -> None:
@@ -85,15 +87,15 @@ class _Best:
         self._indices = np.zeros((len(queries), k), np.int32)
         self._keys = np.full((len(queries), k), np.inf, np.float32)
 
-    def offer(self, asking: np.ndarray, references: np.ndarray, half_squares: np.ndarray, names: np.ndarray) -> None:
-        """Compare these queries with these references, whose rows in the whole are `names`."""
-        for start in range(0, len(asking), _QUERY_TILE):
-            rows = asking[start : start + _QUERY_TILE]
+    def update(self, subset: np.ndarray, references: np.ndarray, half_squares: np.ndarray, ids: np.ndarray) -> None:
+        """Compare a subset of the queries with these references, whose rows in the whole are `ids`."""
+        for start in range(0, len(subset), _QUERY_TILE):
+            rows = subset[start : start + _QUERY_TILE]
             queries = self._queries[rows]
             for first in range(0, len(references), _REFERENCE_TILE):
                 tile = slice(first, first + _REFERENCE_TILE)
                 products = queries @ references[tile].T
-                _keep_smallest(products, half_squares[tile], rows, names[tile], self._keys, self._indices)
+                _keep_smallest(products, half_squares[tile], rows, ids[tile], self._keys, self._indices)
 
     def result(self) -> tuple[np.ndarray, np.ndarray]:
         """Return the references' rows and distances. A place that none has filled is infinitely far."""
@@ -106,11 +108,11 @@ def _half_squares(points: np.ndarray) -> np.ndarray:
 
 def _exact(references: np.ndarray, queries: np.ndarray, k: int, pool: Pool) -> tuple[np.ndarray, np.ndarray]:
     indices, distances = np.empty((len(queries), k), np.int32), np.empty((len(queries), k), np.float32)
-    half_squares, names = _half_squares(references), np.arange(len(references))
+    half_squares, ids = _half_squares(references), np.arange(len(references))
 
     def search(start: int) -> None:
-        best = _Best(part := queries[rows := slice(start, start + _QUERY_TILE)], k)
-        best.offer(np.arange(len(part)), references, half_squares, names)
+        best = _RunningNearest(part := queries[rows := slice(start, start + _QUERY_TILE)], k)
+        best.update(np.arange(len(part)), references, half_squares, ids)
         indices[rows], distances[rows] = best.result()
 
     pool.each(search, range(0, len(queries), _QUERY_TILE))
@@ -122,7 +124,7 @@ def _keep_smallest(
     products: np.ndarray,
     half_squares: np.ndarray,
     queries: np.ndarray,
-    names: np.ndarray,
+    ids: np.ndarray,
     keys: np.ndarray,
     indices: np.ndarray,
 ) -> None:
@@ -139,7 +141,7 @@ def _keep_smallest(
                     indices[query, slot] = indices[query, slot - 1]
                     slot -= 1
                 keys[query, slot] = key
-                indices[query, slot] = names[candidate]
+                indices[query, slot] = ids[candidate]
                 worst = keys[query, last]
 
 
@@ -154,11 +156,11 @@ def _by_regions(references: np.ndarray, queries: np.ndarray, k: int, pool: Pool)
     indices, distances = np.empty((len(queries), k), np.int32), np.empty((len(queries), k), np.float32)
 
     def search(rows: np.ndarray) -> None:
-        best = _Best(queries[rows], k)
-        # The nearest regions come first, so that most later candidates are dropped at a glance.
+        best = _RunningNearest(queries[rows], k)
+        # The nearest regions come first, so that most later candidates fail the first comparison.
         for own in np.hsplit(searched[rows], [1]):
             for region, places in group_chunks(own.ravel(), own.size) if own.size else ():
-                best.offer(places // own.shape[1], *regions[region])
+                best.update(places // own.shape[1], *regions[region])
         indices[rows], distances[rows] = best.result()
 
     # Queries of one region search much the same others, which makes for few and large products.
