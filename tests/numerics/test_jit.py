@@ -4,6 +4,7 @@ import errno
 import sys
 from importlib import import_module
 
+import numba
 import numpy as np
 import pytest
 from numba.core.caching import IndexDataCacheFile
@@ -27,6 +28,7 @@ def run(tmp_path, monkeypatch):
     """Edit a small package and import it as a new process would. Returns outer(1), and whether the cache gave it."""
     monkeypatch.syspath_prepend(tmp_path)
     monkeypatch.setattr(sys, "dont_write_bytecode", True)
+    monkeypatch.setattr(numba.config, "CACHE_DIR", str(tmp_path / "cache"))
     (tmp_path / "sample").mkdir()
 
     def run(**edits):
