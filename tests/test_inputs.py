@@ -122,7 +122,7 @@ DEGENERATE = {
     "a batch of one cell": lambda: CLEAN[:211].copy(),
     "20 genes": lambda: CLEAN[:, :20].copy(),
     "identical cells": lambda: with_matrix(CLEAN, np.tile(COUNTS[:1], (CLEAN.n_obs, 1))),
-    "an empty batch": lambda: with_matrix(CLEAN, COUNTS * (CODES < 2)[:, None]),
+    "a batch of mostly empty cells": lambda: with_matrix(CLEAN, COUNTS * (np.arange(280) < 211)[:, None]),
 }
 
 

@@ -34,6 +34,7 @@ class Batches:
 
     def spread(self, value: Any, default: Any, argument: str) -> list[Any]:
         """Return one value for each batch, from one for all or a mapping for some."""
+        value = value.to_dict() if isinstance(value, pd.Series) else value
         values = [default if isinstance(value, Mapping) or value is None else value] * len(self)
         if isinstance(value, Mapping):
             for place, own in zip(self.find(list(value), argument), value.values(), strict=True):
@@ -75,7 +76,9 @@ def batch_labels(adata: AnnData, batch_key: BatchKey) -> pd.Categorical:
     keys: Any = batch_key if pd.api.types.is_list_like(batch_key) else [] if batch_key is None else [batch_key]
     columns = []
     for key in keys:
-        labels = as_names(column(adata.obs, key))
+        labels = as_names(values := column(adata.obs, key))
+        if pd.api.types.is_numeric_dtype(values):
+            _check_not_a_measurement(key, labels)
         if (missing := labels.codes < 0).any():
             raise ValueError(
                 f"obs[{key!r}] has missing batch labels, for {missing.sum()} of the cells "
@@ -91,6 +94,17 @@ def batch_labels(adata: AnnData, batch_key: BatchKey) -> pd.Categorical:
             "like a cell id or a measurement. Name the column that says which sample or run a cell comes from."
         )
     return combined
+
+
+def _check_not_a_measurement(key: str, labels: pd.Categorical) -> None:
+    """Refuse numbers with a tail of rare values, which numbered samples do not have."""
+    sizes = np.bincount(labels.codes[labels.codes >= 0])
+    if len(sizes) > 10 and (sizes <= max(3, np.median(sizes) / 100)).mean() > 0.1:
+        raise ValueError(
+            f"obs[{key!r}] holds {len(sizes)} different numbers, many in only a few cells, so it looks like a cell id "
+            "or a measurement. batch_key takes labels, and cannot regress a number out. If these do name batches, "
+            "convert the column with .astype('category')."
+        )
 
 
 def as_batches(labels: pd.Categorical) -> Batches:

@@ -7,13 +7,12 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 from pandas.api.types import union_categoricals
-from scipy import sparse
 
 from .batches import Batches, BatchKey, as_batches, as_names, batch_labels, column
-from .checks import check_key, listed
+from .checks import listed
 from .counts import Data, objects_of
+from .embeddings import read_embedding
 from .inmf import DEFAULT_KEY, StoredResult
-from .modalities import in_memory
 from .model import is_model_entry
 
 
@@ -76,15 +75,6 @@ def has_embedding(data: Data, key: str) -> bool:
 
 def embedding_of(data: Data, key: str, rows: NDArray[np.intp] | slice = slice(None)) -> NDArray[np.float32]:
     """Return the finite values of an `obsm` entry."""
-    parts = []
-    for adata in objects_of(data):
-        check_key(key, adata.obsm, "adata.obsm")
-        loaded = in_memory(adata.obsm[key])
-        parts.append((loaded.toarray() if sparse.issparse(loaded) else loaded).reshape(adata.n_obs, -1))
+    parts = [read_embedding(adata, key) for adata in objects_of(data)]
     values = parts[0] if len(parts) == 1 else np.concatenate(parts)
-    if (bad := ~np.isfinite(values).all(axis=1)).any():
-        raise ValueError(
-            f"obsm[{key!r}] holds NaN or infinite values in {bad.sum()} cells ({listed(cell_names(data)[bad][:3])} "
-            "among them). Remove those cells, or compute it again."
-        )
     return np.ascontiguousarray(values[rows], np.float32)

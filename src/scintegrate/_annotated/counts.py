@@ -190,11 +190,19 @@ def gene_mask(members: list[Member], genes: pd.Index, marks: Any, argument: str)
                 own = _booleans(column(member.adata.var, marks, "adata.var"), marks)
                 mask |= genes.isin(member.adata.var_names[own])
         return mask
-    if pd.api.types.infer_dtype(list(marks), skipna=True) == "boolean":
+    is_boolean = pd.api.types.infer_dtype(list(marks), skipna=True) == "boolean"
+    if (
+        is_boolean
+        and isinstance(marks, pd.Series)
+        and not isinstance(marks.index, pd.RangeIndex)
+        and not marks.index.equals(genes)
+    ):
+        if not genes.isin(marks.index).any():
+            raise KeyError(f"{argument} is matched by name, but its index ({listed(marks.index, 3)}) names no gene.")
+        return genes.isin(marks.index[_booleans(marks, argument)])
+    if is_boolean:
         if len(marks) != len(genes):
             raise ValueError(f"{argument} has {len(marks)} entries, but the matrix has {len(genes)} genes.")
-        if isinstance(marks, pd.Series) and marks.index.is_unique and genes.isin(marks.index).all():
-            marks = marks.loc[genes]
         return _booleans(pd.Series(marks), argument)
     names = pd.Index(list(marks), dtype=object)
     if len(absent := names[~names.isin(genes)]):

@@ -1,30 +1,32 @@
 """Why two lists of gene names disagree."""
 
-import re
-
-import numpy as np
 import pandas as pd
 
+_ENSEMBL = r"ENS[A-Z]*G\d"
 
-def why_unmatched(wanted: pd.Index, genes: pd.Index, found: int) -> str:
-    """Return the likely cause."""
-    wanted, genes = wanted.astype(str), genes.astype(str)
-    if wanted.str.upper().isin(genes.str.upper()).sum() > 2 * found:
-        example = wanted[wanted.str.upper().isin(genes.str.upper()) & ~wanted.isin(genes)][0]
-        return (
-            f"The names differ in letter case: the model has {example!r}. "
-            "Rename them, or map orthologues if the species differ."
-        )
-    model_ids, data_ids = (
-        np.mean([bool(re.match(r"ENS[A-Z]*G\d", name)) for name in names]) > 0.5 for names in (wanted, genes)
-    )
-    if model_ids != data_ids:
-        ids, symbols = ("model", "data") if model_ids else ("data", "model")
-        return f"Genes are Ensembl ids in the {ids} and symbols in the {symbols}. Set var_names to the model's kind."
-    if model_ids and wanted.str.split(".").str[0].isin(genes.str.split(".").str[0]).sum() > 2 * found:
-        return "The Ensembl ids differ in their version suffixes. Give them the model's."
-    examples = "" if found else f": the model has names such as {wanted[0]!r}, and the data {genes[0]!r}"
-    return (
-        f"That is too few to place cells{examples}. Lower min_coverage for a targeted panel, or use si.tl.synmatch "
-        "where features differ in kind."
-    )
+
+def differing_form(first: pd.Index, second: pd.Index, owners: tuple[str, str]) -> str | None:
+    """Return how the lists differ in form, if that is why few of their names agree."""
+    first, second = first.astype(str), second.astype(str)
+    agreeing = first.isin(second)
+    if agreeing.sum() > min(len(first), len(second)) / 2:
+        return None
+    forms = {
+        "letter case. Rename them, or map orthologues if the species differ": lambda names: names.str.upper(),
+        "their version suffixes. Remove those": lambda names: names.str.replace(r"\.\d+$", "", regex=True),
+        "a prefix or their punctuation. Rename them": lambda names: names.str.upper().str.replace(
+            r"^(GRC[HM]\d+|HG\d+|MM\d+)[_-]+|^[A-Z]+:(?=[A-Z])|[\W_]", "", regex=True
+        ),
+    }
+    for cause, plain in forms.items():
+        alike = plain(first).isin(plain(second))
+        if alike.sum() > max(2 * agreeing.sum(), min(len(first), len(second)) / 10):
+            example = first[alike & ~agreeing][:1]
+            return (
+                f"Names such as {example[0]!r} and {second[plain(second).isin(plain(example))][0]!r} differ in {cause}."
+            )
+    shares = [names.str.match(_ENSEMBL).mean() for names in (first, second)]
+    if max(shares) > 0.9 and min(shares) < 0.7:  # a list of symbols keeps the ids of genes that have none
+        ids, symbols = owners if shares[0] > shares[1] else owners[::-1]
+        return f"Genes are Ensembl ids in {ids} and symbols in {symbols}. Set var_names to one kind."
+    return None

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -17,7 +17,7 @@ from .counts import Counts, Data, Member, objects_of
 from .model import is_model_entry, model_entry, read_model_entry
 
 DEFAULT_KEY, SUGGESTION_KEY = "inmf", "suggest_k"
-_PROJECTED = "projected"
+_PROJECTED, _UNMEASURED = "projected", "unmeasured"
 
 
 def embedding_key(key: str) -> str:
@@ -91,6 +91,12 @@ def store_result(result: Result, key: str, params: Mapping[str, Any]) -> None:
             "squares": _squares(result.H, batches.codes, len(batches)),
             "values": result.values,
         }
+    if len(gaps := np.flatnonzero(~counts.measured.all(axis=0))):
+        entry[_UNMEASURED] = {
+            "batches": np.asarray(batches.names, object),
+            "genes": np.asarray(counts.genes[gaps], object),
+            "table": ~counts.measured[:, gaps],
+        }
     for member in counts.members:
         adata = member.adata
         adata.obsm[usage_key(key)] = result.H[member.rows]  # first, since it turns a view into an object of its own
@@ -133,6 +139,17 @@ def model_for(data: Data | Model, key: str) -> Model:
     entries = [entry for adata in objects_of(data) for entry in getattr(adata, "uns", {}).items()]
     keys = {name for name, entry in entries if is_model_entry(entry)}
     return load_model(data, key if key in keys else keys.pop() if len(keys) == 1 else DEFAULT_KEY)
+
+
+def with_unmeasured(counts: Counts, key: str) -> Counts:
+    """Return the counts with the genes that a stored result took for unmeasured. Batches must be the result's."""
+    entry = counts.members[0].adata.uns.get(key, {}).get(_UNMEASURED, {})
+    if len(entry) < 3:  # concatenating drops the parts that differ
+        return counts
+    measured, genes = counts.measured.copy(), np.asarray(entry["genes"], object)
+    for name, gaps in zip(entry["batches"], np.asarray(entry["table"]), strict=True):
+        measured[counts.batches.names == name] &= ~counts.genes.isin(genes[gaps])
+    return replace(counts, measured=measured)
 
 
 def same_space(first: Model, second: Model) -> bool:

@@ -17,6 +17,7 @@ from .._inmf.anchored.parameters import Parameters
 from .._inmf.liger.centroid import CentroidAlignment
 from .._inmf.liger.quantile import QuantileAlignment
 from .._inmf.model import Model
+from .._inmf.preprocess.detection import Detection
 
 FORMAT_VERSION = 2
 
@@ -80,6 +81,7 @@ MODEL = {
     "converged": Field(bool),
     "alignment": Field(Mapping),
     "stability": Field(np.float64, "factors", optional=True),
+    "detection": Field(Mapping, optional=True),
 }
 GROUPS: dict[str, tuple[type, dict[str, Field]]] = {
     "anchored": (
@@ -110,6 +112,14 @@ GROUPS: dict[str, tuple[type, dict[str, Field]]] = {
         },
     ),
     "parameters": (Parameters, {key: Field(type(value)) for key, value in _PLACEMENT_OF_FORMAT_1.items()}),
+    "detection": (
+        Detection,
+        {
+            "genes": Field(pd.Index, "detected"),
+            "rates": Field(np.float32, "detected"),
+            "levels": Field(np.float32, "detected"),
+        },
+    ),
     "centroid": (
         CentroidAlignment,
         {

@@ -53,6 +53,11 @@ class ClusterReader(Reader):
         self._owners: dict[int, str] = {}
         self._set_up: set[str] = set()
 
+    def interpret(self, *arguments: Any) -> None:
+        """Have the workers read the matrix anew."""
+        super().interpret(*arguments)
+        self._forget()
+
     def _measure(self, measure: Callable) -> Iterator[ChunkMoments]:
         return reversed(list(self.run(Session.measure, lambda _: measure)))  # as one machine adds them up
 
@@ -62,6 +67,9 @@ class ClusterReader(Reader):
     def release(self) -> None:
         """Free the workers' blocks."""
         super().release()
+        self._forget()
+
+    def _forget(self) -> None:
         if self._set_up:
             self._set_up.clear()
             with suppress(OSError, RuntimeError):  # the cluster is gone, and the blocks with it

@@ -55,7 +55,7 @@ class ColumnSource:
         # Every band draws on every cut, so cuts must grow with the bands, or their product would outgrow the data.
         self._cuts = list(pool.map(cut, matrix.ranges(0, self.shape[1], n_bands * _VALUES_OF_A_PART)))
 
-    def read(self, start: int, stop: int) -> Iterator[Rows]:
+    def read(self, start: int, stop: int, *, keep_nan: bool = False) -> Iterator[Rows]:
         """Yield these rows in order."""
         for band, first, end in overlaps(self._tops, start, stop):
             # Copies, because each mapping of the scratch file holds a descriptor open.
@@ -63,4 +63,4 @@ class ColumnSource:
             indptr, (_, genes, values) = _regroup(parts, 0, _BAND_ROWS)
             del parts
             stored, row = slice(indptr[first], indptr[end]), band * _BAND_ROWS + first
-            yield checked_rows(indptr[first : end + 1], genes[stored], values[stored], self.shape[1], row)
+            yield checked_rows(indptr[first : end + 1], genes[stored], values[stored], self.shape[1], row, keep_nan)

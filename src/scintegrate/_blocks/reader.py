@@ -14,10 +14,10 @@ from .._inmf.preprocess.genes import Moments
 from .._inmf.solve.problem import Cells
 from .._numerics.progress import progress_bar
 from .._numerics.threads import Pool
+from .batch_values import BatchValues, largest_value
 from .cells import LocalCells, StoredBlock, group_pieces
 from .chunks import Chunk, ChunkMoments, Piece, cache_chunk, measure_chunk, plan_chunks, total_moments
 from .files import Watch
-from .reverse import ReversedSource, largest_value
 from .sources import Source, open_source
 from .store import Store
 from .transform import Transform, column_map
@@ -41,7 +41,7 @@ class Reader:
 
     def __init__(self, matrix: Any, batches: NDArray[np.int32], store: Store, pool: Pool, resources: Resources) -> None:
         self._watch = Watch(matrix)
-        self.source = open_source(matrix, store, pool)
+        self.source = self._stored = open_source(matrix, store, pool)
         self.wrap: Callable[[Source], Source] | None = None
         self.batches, self.pool, self.progress = batches, pool, resources.progress
         self._store, self._resources = store, resources
@@ -49,11 +49,16 @@ class Reader:
         self._n_cells = np.bincount(batches)
         self._blocks: list[StoredBlock] = []
 
-    def reverse(self, batches: NDArray[np.bool_], measured: NDArray[np.bool_]) -> None:
-        """From now on, read these batches' measured genes as their largest value less each value."""
-        top = largest_value(self.source, batches[self.batches])
-        self.wrap = partial(ReversedSource, batches=self.batches, reverse=batches, measured=measured, top=top)
-        self.source = self.wrap(self.source)
+    def interpret(
+        self, batches: NDArray[np.int32], measured: NDArray[np.bool_], methylation: NDArray[np.bool_] | None = None
+    ) -> None:
+        """From now on, skip NaN in the genes that a batch did not measure, and reverse these batches' methylation."""
+        wrap = partial(BatchValues, batches=batches, measured=measured)
+        self.wrap = None if measured.all() else wrap
+        if methylation is not None and methylation.any():
+            top = largest_value(wrap(self._stored), methylation[batches])
+            self.wrap = partial(wrap, methylation=methylation, top=top)
+        self.source = self._stored if self.wrap is None else self.wrap(self._stored)
 
     def map_chunks(self, job: Callable[[Chunk], Any], description: str, *, backwards: bool = False) -> Iterator:
         """Run a job on every chunk, in order."""

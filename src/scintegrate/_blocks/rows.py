@@ -12,6 +12,10 @@ from .._numerics.jit import kernel
 
 _INFINITY_BITS = 0x7F800000
 COUNTS_HINT = "Pass raw counts, with layer= if they are kept in a layer or layer='raw' if they are in .raw."
+_NAN_HINT = (
+    "NaN means not measured only where a whole batch holds it, or measured= says so. If the cells come from files with "
+    "different genes, add the column that names the file to batch_key. Else replace it by 0, or remove those cells."
+)
 
 
 class Rows(NamedTuple):
@@ -24,6 +28,19 @@ class Rows(NamedTuple):
     @property
     def n_cells(self) -> int:
         return len(self.indptr) - 1
+
+    def of_values(self, by_cell: NDArray) -> NDArray:
+        """Repeat each cell's entry for all of its values."""
+        return np.repeat(by_cell, np.diff(self.indptr))
+
+    def take(self, cells: NDArray[np.intp]) -> "Rows":
+        """Return these ascending rows."""
+        if len(cells) == self.n_cells:
+            return self
+        lengths = np.diff(self.indptr)[cells]
+        indptr = np.append(0, np.cumsum(lengths))
+        positions = np.repeat(self.indptr[cells] - indptr[:-1], lengths) + np.arange(indptr[-1])
+        return Rows(read_only(indptr), read_only(self.genes[positions]), read_only(self.values[positions]))
 
     def to_scipy(self, n_genes: int) -> sp.csr_matrix:
         """Copy into a scipy matrix."""
@@ -72,7 +89,9 @@ def check_indices(indices: NDArray, limit: int) -> None:
         )
 
 
-def checked_rows(indptr: NDArray, genes: NDArray, values: NDArray, n_genes: int, first_row: int) -> Rows:
+def checked_rows(
+    indptr: NDArray, genes: NDArray, values: NDArray, n_genes: int, first_row: int, keep_nan: bool = False
+) -> Rows:
     """Return rows whose values are finite and non-negative, and whose genes are in range and appear once."""
     if genes.dtype != np.int32:
         check_indices(genes, n_genes)  # before narrowing hides the fault
@@ -81,21 +100,21 @@ def checked_rows(indptr: NDArray, genes: NDArray, values: NDArray, n_genes: int,
     if top_gene >= n_genes:
         check_indices(rows.genes, n_genes)
     if top_bits >= _INFINITY_BITS:
-        _check_values(rows, first_row)
+        _check_values(rows, first_row, keep_nan)
     if not ordered and _repeats_a_gene(rows.indptr, rows.genes, n_genes):
         summed = rows.to_scipy(n_genes)
         summed.sum_duplicates()
-        return checked_rows(summed.indptr, summed.indices, summed.data, n_genes, first_row)
+        return checked_rows(summed.indptr, summed.indices, summed.data, n_genes, first_row, keep_nan)
     return rows
 
 
-def _check_values(rows: Rows, first_row: int) -> None:
+def _check_values(rows: Rows, first_row: int, keep_nan: bool) -> None:
     faults = [
-        ("NaN", np.isnan(rows.values), "Replace missing values by 0, or remove those cells or genes."),
+        ("NaN", np.isnan(rows.values), _NAN_HINT),
         ("infinite", np.isinf(rows.values), "Remove those cells or genes."),
         ("negative", rows.values < 0, f"It may have been centred or scaled. {COUNTS_HINT}"),
     ]
-    for name, found, remedy in faults:
+    for name, found, remedy in faults[keep_nan:]:
         if found.any():
             position = found.argmax()
             row = first_row + np.searchsorted(rows.indptr, position, side="right") - 1

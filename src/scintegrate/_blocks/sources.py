@@ -25,10 +25,12 @@ _LARGEST_READ = 1 << 24
 class Source(Protocol):
     """A cells x genes matrix. Several threads may read it at once."""
 
-    shape: tuple[int, int]
+    @property
+    def shape(self) -> tuple[int, int]:
+        """Cells and genes."""
 
-    def read(self, start: int, stop: int) -> Iterator[Rows]:
-        """Yield these rows in order, in chunks of any size."""
+    def read(self, start: int, stop: int, *, keep_nan: bool = False) -> Iterator[Rows]:
+        """Yield these rows in order, in chunks of any size. NaN is refused unless it is to be kept."""
 
 
 def is_dask(matrix: Any) -> bool:
@@ -58,9 +60,9 @@ def open_source(matrix: Any, store: Store, pool: Pool) -> Source:
     return row_source(matrix)
 
 
-def row_source(matrix: Any) -> Source:
-    """Return the rows of a dense or CSR matrix."""
-    return _RowSource(_Compressed(matrix)) if hasattr(matrix, "format") else _DenseSource(matrix)
+def row_source(matrix: Any, top: int = 0) -> Source:
+    """Return the rows of a dense or CSR matrix. Errors count its rows from `top`."""
+    return _RowSource(_Compressed(matrix), top) if hasattr(matrix, "format") else _DenseSource(matrix, top)
 
 
 def _read_size(array: Any) -> int:
@@ -100,38 +102,39 @@ class _Compressed:
 
 
 class _RowSource:
-    def __init__(self, matrix: _Compressed) -> None:
-        self._matrix = matrix
+    def __init__(self, matrix: _Compressed, top: int) -> None:
+        self._matrix, self._top = matrix, top
         self.shape = matrix.shape
 
-    def read(self, start: int, stop: int) -> Iterator[Rows]:
+    def read(self, start: int, stop: int, *, keep_nan: bool = False) -> Iterator[Rows]:
         for first, end in self._matrix.ranges(start, stop):
-            yield checked_rows(*self._matrix.arrays(first, end), self.shape[1], first)
+            yield checked_rows(*self._matrix.arrays(first, end), self.shape[1], self._top + first, keep_nan)
 
 
 class _DenseSource:
-    def __init__(self, matrix: Any) -> None:
-        self._matrix = parallel_readable(matrix)
+    def __init__(self, matrix: Any, top: int) -> None:
+        self._matrix, self._top = parallel_readable(matrix), top
         self.shape = matrix.shape
 
-    def read(self, start: int, stop: int) -> Iterator[Rows]:
+    def read(self, start: int, stop: int, *, keep_nan: bool = False) -> Iterator[Rows]:
         step, part = _read_size(self._matrix), max(1, CHUNK_VALUES // max(1, self.shape[1]))
         for first, end in pairwise([start, *range(start - start % step + step, stop, step), stop]):
             dense = self._matrix[first:end]
             for offset in range(0, end - first, part):
-                yield checked_rows(*sparse_from_dense(dense[offset : offset + part]), self.shape[1], first + offset)
+                arrays = sparse_from_dense(dense[offset : offset + part])
+                yield checked_rows(*arrays, self.shape[1], self._top + first + offset, keep_nan)
 
 
 class _DaskSource:
     def __init__(self, matrix: Any, pool: Pool) -> None:
+        self._tops = tops = np.cumsum([0, *matrix.chunks[0]])
         # A tall chunk is asked for by many reads in a row.
-        self._band = lru_cache(pool.size + 1)(lambda band: row_source(dask_rows(matrix, band)))
+        self._band = lru_cache(pool.size + 1)(lambda band: row_source(dask_rows(matrix, band), tops[band]))
         self.shape = matrix.shape
-        self._tops = np.cumsum([0, *matrix.chunks[0]])
 
-    def read(self, start: int, stop: int) -> Iterator[Rows]:
+    def read(self, start: int, stop: int, *, keep_nan: bool = False) -> Iterator[Rows]:
         for band, first, end in overlaps(self._tops, start, stop):
-            yield from self._band(band).read(first, end)
+            yield from self._band(band).read(first, end, keep_nan=keep_nan)
 
 
 def dask_rows(matrix: Any, band: int) -> Any:

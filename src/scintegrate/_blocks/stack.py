@@ -106,12 +106,12 @@ class _StackedSource:
                 regrouped[index] = source(index)
         self._source: Callable[[int], Source] = lru_cache(_OPEN_FILES)(source)
 
-    def read(self, start: int, stop: int) -> Iterator[Rows]:
+    def read(self, start: int, stop: int, *, keep_nan: bool = False) -> Iterator[Rows]:
         for index, first, end in overlaps(self._tops, start, stop):
             part = self._parts[index]
             in_place = np.array_equal(part.columns, np.arange(len(part.columns)))
             try:
-                for rows in self._source(index).read(first, end):
+                for rows in self._source(index).read(first, end, keep_nan=keep_nan):
                     yield rows if in_place else rows._replace(genes=read_only(part.columns.take(rows.genes)))
             except ValueError as error:
                 name = part.matrix.path if isinstance(part.matrix, FileMatrix) else f"data set {index + 1}"

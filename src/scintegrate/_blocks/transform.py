@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 
 import numpy as np
-from numba.cpython.unsafe.numbers import trailing_zeros
 from numpy.typing import NDArray
 
 from .._numerics.jit import kernel
+from .._numerics.simd import trailing_zeros
 from .rows import Rows, read_only
 
 

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from .anchored.embedding import AnchoredAlignment
 from .liger.centroid import CentroidAlignment
 from .liger.quantile import QuantileAlignment
+from .preprocess.detection import Detection
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -50,6 +51,8 @@ class Model:
         The statistics that turn a cell into its embedding.
     stability
         For a consensus, how well the starts agreed on each factor.
+    detection
+        How often every gene of the input was detected, by which a query's padding is recognised.
     """
 
     flavor: str
@@ -73,6 +76,7 @@ class Model:
     converged: bool
     alignment: Alignment
     stability: NDArray[np.float64] | None = None
+    detection: Detection | None = None
 
     @property
     def n_comps(self) -> int:

@@ -11,13 +11,14 @@ from numpy.typing import NDArray
 from .._annotated.counts import Counts, gene_mask
 from .._annotated.inmf import find_genes
 from .._inmf.preprocess.assays import bridging_genes
-from .._inmf.preprocess.genes import GeneRule
+from .._inmf.preprocess.genes import GeneRule, Selection
+from .assays import find_assays
 from .options import N_TOP_GENES, Default, Options
-from .read import Input
+from .overlap import check_overlap
+from .read import Input, open_input
 
 logger = logging.getLogger("scintegrate")
 TARGET_SUMS = {"dispersion": 1e6, "seurat": 1e4, "liger": 1}
-_LEAST_OVERLAP = 10
 
 
 def marked_genes(counts: Counts, options: Options) -> NDArray[np.bool_] | None:
@@ -53,9 +54,8 @@ def choose_genes(
 ) -> NDArray[np.intp]:
     """Return the columns to fit: the marked ones, or else the most variable."""
     measured = source.counts.measured
-    shared = options.steps.shared_genes(measured)
-    bridging = shared & bridging_genes(measured, assays)
-    _check_overlap(source.counts, bridging if marked is None else bridging & marked)
+    shared, bridging = options.steps.shared_genes(measured), _relating_genes(source, assays, options)
+    check_overlap(source.counts, bridging if marked is None else bridging & marked)
     chosen = _variable_genes(source, bridging, options) if marked is None else marked
     columns = np.flatnonzero(chosen & (shared | (options.unshared & measured.any(axis=0))))
     if not len(columns):
@@ -64,41 +64,41 @@ def choose_genes(
     return columns
 
 
-def _check_overlap(counts: Counts, shared: NDArray[np.bool_]) -> None:
-    overlap = (counts.measured & shared).sum(axis=1)
-    if not counts.measured.all() and overlap.min() < _LEAST_OVERLAP:
-        raise ValueError(
-            f"Batch {counts.batches.names[overlap.argmin()]!r} shares {overlap.min()} usable features with the rest, "
-            f"and iNMF needs at least {_LEAST_OVERLAP}. If the names differ only in form (letter case, Ensembl ids "
-            "against symbols), convert them. For modalities without common features, use si.tl.synmatch."
-        )
-
-
 def _variable_genes(source: Input, shared: NDArray[np.bool_], options: Options) -> NDArray[np.bool_]:
-    n_top, everything, kinds = options.n_top_genes or N_TOP_GENES, np.ones(len(shared), bool), source.kinds.names
-    if len(shared) <= n_top or (options.n_top_genes is None and (kinds == "scaled").all()):
-        return everything
-    voters = options.gene_batches
-    if voters is None and (kinds == "counts").any():
-        voters = list(source.counts.batches.names[kinds == "counts"])
-    rule = gene_rule(source, options.steps.gene_selection, voters)
-    chosen = rule.select(n_top, shared).chosen
-    if not shared.all():
-        # An unshared feature must be among the best of its own batch, or files' stray genes would fill the list.
-        rule = replace(rule, batches=np.arange(len(kinds)))
-        chosen |= rule.select(n_top, ~shared & (rule.select(n_top, everything).n_batches > 0)).chosen
+    n_top = options.n_top_genes or N_TOP_GENES
+    if len(shared) <= n_top or (options.n_top_genes is None and (source.kinds.names == "scaled").all()):
+        return np.ones(len(shared), bool)
+    rule = gene_rule(source, options.steps.gene_selection, options.gene_batches)
+    chosen = rule.select_with_unshared(n_top, shared).chosen
     logger.info("Selected %d genes by %r.", chosen.sum(), rule.flavor)
     return chosen
 
 
 def gene_rule(source: Input, flavor: str, batches: Sequence[Any] | None, combine: str = "union") -> GeneRule:
-    """Read the matrix once, and return what selects genes from its moments."""
-    voters: NDArray[np.intp] = np.arange(len(source.counts.batches))
+    """Read the matrix once, and return what selects genes from its moments. By default the batches of counts vote."""
+    counted = source.kinds.names == "counts"
+    voters = np.flatnonzero(counted | ~counted.any())
     if batches is not None:
         voters = source.counts.batches.find(batches, "the choice of batches that select genes")
-    if (source.kinds.names[voters] != "counts").any():
+    if not counted[voters].all():
         if flavor == "liger":
             raise ValueError("flavor='liger' compares genes with Poisson sampling, so it needs counts.")
         flavor = "dispersion"  # the one ranking that assumes no particular scale
     moments = source.reader.moments(source.kinds.transform(TARGET_SUMS[flavor], log=flavor == "dispersion"))
     return GeneRule(moments, voters, flavor, combine)
+
+
+def rank_genes(counts: Counts, options: Options, flavor: str, combine: str) -> tuple[Selection, NDArray[np.float64]]:
+    """Return what a fit with these options would select by this ranking, and the genes' means."""
+    n_top = options.n_top_genes or (None if flavor == "liger" else N_TOP_GENES)
+    with open_input(counts, options, 0, 0, 0) as source:
+        shared = _relating_genes(source, find_assays(source, options), options)
+        rule = gene_rule(source, flavor, options.gene_batches, combine)
+    selection = rule.select_with_unshared(n_top, shared)
+    if n_top is not None and len(shared) <= n_top:
+        selection = replace(selection, chosen=np.ones(len(shared), bool))
+    return selection, rule.moments.sums.sum(axis=0) / rule.moments.n_cells.sum()
+
+
+def _relating_genes(source: Input, assays: NDArray, options: Options) -> NDArray[np.bool_]:
+    return options.steps.shared_genes(source.counts.measured) & bridging_genes(source.counts.measured, assays)

@@ -81,5 +81,6 @@ def _model(
         objective=problem.energy.sum() - fit.explained,
         converged=bool(fit.converged),
         alignment=alignment,
+        detection=source.detection,
         stability=None if fit.stability is None else fit.stability[rescaling.order],
     )

@@ -69,7 +69,10 @@ class Options:
     @classmethod
     def of(cls, arguments: Mapping[str, Any], **changed: Any) -> Self:
         """Pick the options out of a public function's arguments."""
-        return cls(**{each.name: arguments[each.name] for each in fields(cls) if each.name in arguments} | changed)
+        given = {each.name: arguments[each.name] for each in fields(cls) if each.name in arguments} | changed
+        if given.get("measured") is not None:
+            given["measured"] = dict(given["measured"])  # a DataFrame's columns, too
+        return cls(**given)
 
     def __post_init__(self) -> None:
         check_choice("flavor", self.flavor, FLAVORS)

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from .._annotated.checks import check_key, listed
 from .._annotated.counts import Counts, Data, read_counts
-from .._annotated.gene_names import why_unmatched
+from .._annotated.gene_names import differing_form
 from .._annotated.inmf import Result, find_genes
 from .._inmf.anchored.embedding import AnchoredAlignment
 from .._inmf.anchored.novelty import find_novelty
@@ -32,6 +32,7 @@ from .read import Input, open_input
 
 logger = logging.getLogger("scintegrate")
 _GOOD_COVERAGE = 0.7
+_OTHER_SCALE = 5  # batch effects and the base of a logarithm change the values by less
 
 
 @dataclass(frozen=True)
@@ -89,16 +90,12 @@ def _read_query(counts: Counts, model: Model, options: Options, *, fitted: bool)
     if options.like is not None:
         check_key(str(options.like), model.batches, "the model's batches")
     flavor, columns = FLAVORS[model.flavor], find_genes(model, counts.genes)
-    with open_input(counts, options, len(columns), model.n_comps, 0) as source:
+    with open_input(counts, options, len(columns), model.n_comps, 0, model) as source:
         measured, kinds, reader = source.counts.measured[:, columns] & (columns >= 0), source.kinds, source.reader
         coverage = _coverage(model, source.counts, measured, options.min_coverage)
         cells, moments = source.cells(columns, model.target_sum, log=model.log)
         counterparts = _counterparts(model, measured, kinds.names, moments, options.like)
-        if (unlike := kinds.names != model.values[counterparts]).any() and options.values is None:
-            raise ValueError(
-                f"The model was fitted to values={model.values[counterparts][unlike][0]!r}, and these are counts. "
-                "Prepare them in the same way, and pass that as values=."
-            )
+        _check_values(model, counterparts, kinds.names, moments, measured, stated=options.values is not None)
         scale = kinds.scales(flavor.new_scale(model, counterparts, moments, fitted=fitted), flavor)
         assays = model.assays[counterparts]
         scaled = Scaled(
@@ -112,11 +109,38 @@ def _coverage(model: Model, counts: Counts, measured: NDArray[np.bool_], least: 
     found, wanted = int(measured[:, model.shared].sum(axis=1).min()), int(model.shared.sum())
     report = f"The data have {found} of the model's {wanted} genes ({found / wanted:.0%})."
     if found < max(least * wanted, 1):
-        raise ValueError(f"{report} {why_unmatched(model.genes[model.shared], counts.genes, found)}")
+        example = "" if found else f": the model has names such as {model.genes[0]!r}, and the data {counts.genes[0]!r}"
+        too_few = (
+            f"That is too few to place cells{example}. Lower min_coverage for a targeted panel, or use si.tl.synmatch "
+            "where features differ in kind."
+        )
+        names = counts.genes[counts.measured[measured.sum(axis=1).argmin()]]
+        cause = differing_form(model.genes[model.shared], names, ("the model", "the data"))
+        raise ValueError(f"{report} {cause or too_few}")
     logger.info(report)
     if found < _GOOD_COVERAGE * wanted:
         warn(f"{report} Cells are placed by those alone, and less exactly. Keep all genes, and not only variable ones.")
     return found / wanted
+
+
+def _check_values(
+    model: Model, counterparts: NDArray, kinds: NDArray, moments: Moments, measured: NDArray, *, stated: bool
+) -> None:
+    """Refuse values that are not on the scale of the model's. Only counts are put there by the same steps."""
+    for batch, (kind, known) in enumerate(zip(kinds, counterparts, strict=True)):
+        if kind == model.values[known] == "counts":
+            continue
+        fitted = f"The model was fitted to values={model.values[known]!r}"
+        if not stated:
+            raise ValueError(f"{fitted}, and these are counts. Prepare them in the same way, and pass that as values=.")
+        gain = gain_of(model.scale[known])[measured[batch]].astype(float)
+        own = np.mean(moments.squares[batch, measured[batch]] * gain**2) / moments.n_cells[batch]
+        usual = model.energy[known] / model.n_cells[known] / model.measured[known].sum()
+        if kind != "scaled" and not 1 / _OTHER_SCALE < (ratio := np.sqrt(own / max(usual, 1e-300))) < _OTHER_SCALE:
+            raise ValueError(
+                f"{fitted}, and these are {ratio:.2g} times as large as its own were after normalising. Prepare both "
+                "in the same way: the same total, and logarithms for both or for neither."
+            )
 
 
 def _counterparts(model: Model, measured: NDArray, values: NDArray, moments: Moments, like: Any) -> NDArray[np.intp]:

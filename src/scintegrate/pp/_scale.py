@@ -60,7 +60,7 @@ def scale_not_center(
         gain = gain_of(root_mean_square(reader.moments(Transform(np.zeros(n_batches), np.zeros(n_batches, bool)))))
         parts, done = [], 0
         for rows in reader.source.read(0, adata.n_obs):
-            own = np.repeat(codes[done : (done := done + rows.n_cells)], np.diff(rows.indptr))
+            own = rows.of_values(codes[done : (done := done + rows.n_cells)])
             parts.append(rows._replace(values=rows.values * gain[own, rows.genes]).to_scipy(adata.n_vars))
     scaled = sp.vstack(parts, format="csr")
     scaled = scaled.asformat(counts.matrix.format) if sp.issparse(counts.matrix) else scaled.toarray()

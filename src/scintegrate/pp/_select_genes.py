@@ -3,16 +3,14 @@
 from collections.abc import Sequence
 from typing import Any, Literal
 
-import numpy as np
 from anndata import AnnData
 
 from .._annotated.batches import BatchKey
-from .._annotated.checks import check_choice, check_copyable
-from .._annotated.counts import read_counts
+from .._annotated.checks import check_choice, check_copyable, check_not_backed_view
+from .._annotated.counts import Measured, read_counts
 from .._annotated.inmf import on_var
-from .._pipeline.genes import TARGET_SUMS, gene_rule
-from .._pipeline.options import N_TOP_GENES, Options
-from .._pipeline.read import open_input
+from .._pipeline.genes import TARGET_SUMS, rank_genes
+from .._pipeline.options import Options
 from .._pipeline.values import Values
 
 
@@ -20,18 +18,20 @@ def select_genes(
     adata: AnnData,
     batch_key: BatchKey = None,
     *,
-    flavor: Literal["dispersion", "seurat", "liger"] = "dispersion",
+    flavor: Literal["seurat", "dispersion", "liger"] = "seurat",
     n_top_genes: int | None = None,
     combine: Literal["union", "intersection"] = "union",
     batches: Sequence[Any] | None = None,
     layer: str | None = None,
     values: Values = None,
+    measured: Measured | None = None,
     n_jobs: int | None = None,
     copy: bool = False,
 ) -> AnnData | None:
     """Mark variable genes, from counts in memory or on disk.
 
-    :func:`~scintegrate.tl.inmf` selects genes itself when none are marked. Call this to choose how, or to look at them.
+    :func:`~scintegrate.tl.inmf` selects genes itself when none are marked. Call this to choose how, or to look at them:
+    by default it marks the genes that the default fit would select.
 
     Parameters
     ----------
@@ -41,16 +41,16 @@ def select_genes(
         The `obs` column, or columns, of batches. Genes are judged within each, so batch effects do not count as
         variation, and a gene that one batch lacks can still be chosen by the others.
     flavor
-        `"dispersion"` is scanpy's `cell_ranger` ranking on `log1p` of counts per million, which LIGER2 uses.
-        `"seurat"` is scanpy's ranking of that name, which the anchored flavor uses. `"liger"` keeps the genes that
+        `"seurat"` is scanpy's ranking of that name, which the anchored flavor uses. `"dispersion"` is its `cell_ranger`
+        ranking on `log1p` of counts per million, which the `"liger2"` flavor uses. `"liger"` keeps the genes that
         vary more than Poisson sampling explains.
     n_top_genes
         How many to mark: 2,000 by default, but for `"liger"` all that pass its test.
     combine
         For `"liger"`: whether a gene must pass in one batch, or in every batch that detects it.
     batches
-        The batches that have a say, such as the RNA ones beside ATAC. All by default.
-    layer, values, n_jobs, copy
+        The batches that have a say, such as the RNA ones beside ATAC. By default, all that hold counts.
+    layer, values, measured, n_jobs, copy
         As in :func:`~scintegrate.tl.inmf`.
 
     Returns
@@ -75,19 +75,17 @@ def select_genes(
     """
     check_choice("flavor", flavor, TARGET_SUMS)
     check_choice("combine", combine, ["union", "intersection"])
-    options = Options.of(locals(), flavor="anchored")
-    counts = read_counts(adata, batch_key, layer)
+    options = Options.of(locals(), flavor="liger2" if flavor == "dispersion" else "anchored", gene_batches=batches)
+    check_not_backed_view(adata)
+    counts = read_counts(adata, batch_key, layer, options.measured)
     if copy:
         check_copyable(adata)
-    with open_input(counts, options, 0, 0, 0) as source:
-        rule = gene_rule(source, flavor, batches, combine)
-    n_top = n_top_genes or (None if flavor == "liger" else N_TOP_GENES)
-    selection = rule.select(n_top, np.ones(len(counts.genes), bool))
+    selection, means = rank_genes(counts, options, flavor, combine)
     columns = {
         "highly_variable": selection.chosen,
         "highly_variable_nbatches": selection.n_batches,
         "highly_variable_score": selection.score,
-        "highly_variable_mean": rule.moments.sums.sum(axis=0) / rule.moments.n_cells.sum(),
+        "highly_variable_mean": means,
     }
     adata = adata.copy() if copy else adata
     for name, by_gene in columns.items():

@@ -74,16 +74,16 @@ def fit_coordinates(
     if gene_variance is not None:
         noise = residual_noise(variances, on_genes**2, gene_variance, len(batches))
         axes = axes * np.sqrt(signal_share(variances, noise @ on_genes**2, parameters.least_signal))
-    axes = axes.astype(np.float32)
+    weighted = axes.astype(np.float32)
 
     centres, radii = np.empty_like(sums, np.float32), np.empty(len(n_cells), np.float32)
     for assay in np.unique(assays):
         own = assays == assay
         centres[own] = centre = sums[own].sum(axis=0) / n_cells[own].sum()
         rows = np.flatnonzero(own[batches])
-        radius = np.median(np.linalg.norm((projections[rows[:: -(-len(rows) // 50_000)]] - centre) @ axes, axis=1))
+        radius = np.median(np.linalg.norm((projections[rows[:: -(-len(rows) // 50_000)]] - centre) @ weighted, axis=1))
         radii[own] = max(radius, 1e-3)  # identical cells differ by rounding alone
-    return Coordinates(axes, centres, radii, parameters.saturation)
+    return Coordinates(weighted, centres, radii, parameters.saturation)
 
 
 def within_batch_variance(moments: Moments, problem: Problem, among: NDArray[np.bool_]) -> NDArray[np.float64]:

@@ -76,6 +76,6 @@ def find_novelty(
     residuals -= np.outer((residuals @ common / max(common @ common, 1e-30)).clip(0, 3), common)
     noise = (1 - (means**2).sum(axis=1)) / (sizes - 1).clip(1)
     residual = ((residuals**2).sum(axis=1) - noise).clip(0) * (sizes >= _LEAST_CELLS)
-    distinct = ((fitted - basis @ centre * np.sqrt(placing.sum() / max(seen.sum(), 1))) ** 2).sum(axis=1)
+    distinct = ((fitted - basis @ centre * np.sqrt(placing.sum() / max(int(seen.sum()), 1))) ** 2).sum(axis=1)
     floor = max(_LEAST_RESIDUAL, 2 * float(np.median(residual[groups])))
     return (residual / np.maximum(_LEAST_RATIO * distinct, floor)).astype(np.float32)[groups]

@@ -91,7 +91,7 @@ def align_centroids(
     weighted_sum = (weighted_sum - weight * mean) / deviation
     say = ridge / (weight + ridge)
     centroids = (say * weighted_sum).sum(axis=0) / np.maximum((say * weight).sum(axis=0), 1e-300)
-    centroids = centroids if reference is None else reference.centroids
+    centroids = centroids if reference is None else reference.centroids.astype(float)
     shifts = (weighted_sum - weight * centroids) / (weight + ridge)
     sizes = np.bincount(batches, minlength=n_batches)
     spreads = purity[:, 0] / sizes.clip(1) - ((weight[..., 0] / sizes.clip(1)[:, None]) ** 2).sum(axis=1)

@@ -1,6 +1,6 @@
 """Choosing genes from their moments in each batch."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -63,6 +63,20 @@ class GeneRule:
             if self.flavor == "liger"
             else self._by_dispersion(n_top, eligible)
         )
+
+    def select_with_unshared(self, n_top: int | None, shared: NDArray[np.bool_]) -> Selection:
+        """Choose among the shared genes, and then up to as many of the others."""
+        selection = self.select(n_top, shared)
+        if shared.all():
+            return selection
+        # An unshared feature must be among the best of its own batch, or files' stray genes would fill the list.
+        rule = replace(self, batches=np.arange(len(self.moments.n_cells)))
+        own = rule.select(n_top, ~shared & (rule.select(n_top, np.ones_like(shared)).n_batches > 0))
+        n_batches, score = (
+            np.where(shared, selection.n_batches, own.n_batches),
+            np.where(shared, selection.score, own.score),
+        )
+        return Selection(selection.chosen | own.chosen, n_batches, score)
 
     def _voters(self) -> list[int]:
         """Drop the batches that have no variance to speak of, unless none would be left."""
