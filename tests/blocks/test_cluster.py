@@ -8,6 +8,7 @@ from distributed import Client, LocalCluster
 from inmf_helpers import embedding, fitted, objective
 
 import scintegrate as si
+from scintegrate._blocks import probe
 from scintegrate._inmf.solve import solver
 
 pytestmark = pytest.mark.usefixtures("small_chunks")
@@ -75,6 +76,15 @@ def test_several_assays_on_a_cluster(client, counts):
     np.testing.assert_array_equal(embedding(counts, assay_key="batch", client=client, **OPTIONS), expected)
 
 
+def test_padding_on_a_cluster(client, counts, monkeypatch):
+    monkeypatch.setattr(probe, "_WINDOW_CELLS", 1)
+    counts.X = counts.X.toarray().astype(np.float32)
+    counts.X[:300, :50], counts.X[500:, 200:] = 0, np.nan
+    expected = embedding(counts.copy(), **OPTIONS)
+    np.testing.assert_array_equal(embedding(counts, client=client, **OPTIONS), expected)
+    assert si.get.model(counts).measured.sum(axis=1).tolist() == [250, 300, 200]
+
+
 def test_projection_on_a_cluster(client, counts, path):
     query = si.io.open(path)
     si.tl.project(query, fitted(counts.copy()), client=client)
@@ -102,6 +112,9 @@ def test_a_lost_worker_costs_nothing(client, counts, path, monkeypatch):
     adata = fitted(si.io.open(path), client=client, **OPTIONS)
     assert min(held) > 0
     assert si.get.model(adata).explained == pytest.approx(expected.explained, rel=1e-3)
+    # Factors are sorted by use, and two that are used alike may change places.
+    order, H = (expected.W.T @ si.get.model(adata).W).argmax(axis=1), counts.obsm["inmf_H"]
+    np.testing.assert_allclose(adata.obsm["inmf_H"][:, order], H, atol=0.05 * H.max())
     counts.obsm["inmf_H"] = adata.obsm["inmf_H"]
     assert objective(counts, si.get.model(adata)) == pytest.approx(expected.objective[-1], rel=2e-3)
     client.wait_for_workers(2)

@@ -10,7 +10,7 @@ from inmf_helpers import objective
 import scintegrate as si
 from scintegrate._annotated.model import GROUPS, MODEL
 
-STORED = Path(__file__).parent / "stored"
+STORED = Path(__file__).parents[1] / "stored"
 RELEASES = sorted(path.name for path in STORED.glob("[0-9]*"))
 every_release = pytest.mark.parametrize("release", RELEASES)
 
