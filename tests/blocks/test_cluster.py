@@ -82,7 +82,7 @@ def test_padding_on_a_cluster(client, counts, monkeypatch):
     counts.X[:300, :50], counts.X[500:, 200:] = 0, np.nan
     expected = embedding(counts.copy(), **OPTIONS)
     np.testing.assert_array_equal(embedding(counts, client=client, **OPTIONS), expected)
-    assert si.get.model(counts).measured.sum(axis=1).tolist() == [250, 300, 200]
+    assert counts.uns["inmf"]["unmeasured"]["table"].sum(axis=1).tolist() == [50, 0, 100]
 
 
 def test_projection_on_a_cluster(client, counts, path):
