@@ -17,7 +17,7 @@ from .counts import Counts, Data, Member, objects_of
 from .model import is_model_entry, model_entry, read_model_entry
 
 DEFAULT_KEY, SUGGESTION_KEY = "inmf", "suggest_k"
-_PROJECTED, _UNMEASURED = "projected", "unmeasured"
+_PROJECTED, _UNMEASURED, _INPUT = "projected", "unmeasured", "input"
 
 
 def embedding_key(key: str) -> str:
@@ -110,7 +110,20 @@ def store_result(result: Result, key: str, params: Mapping[str, Any]) -> None:
                 adata.obs[name] = by_cell[member.rows]
             elif name in adata.obs and isinstance(adata.obs, pd.DataFrame):
                 del adata.obs[name]
-        adata.uns[key] = {"params": dict(params), **entry}
+        seen = {"n_genes": len(member.columns)} | {step: step in _scanpy_steps(adata) for step in ("log1p", "scale")}
+        adata.uns[key] = {"params": dict(params), _INPUT: seen, **entry}
+
+
+def _scanpy_steps(adata: AnnData) -> set[str]:
+    traces = {"log1p": "log1p" in adata.uns, "scale": {"mean", "std"} <= set(adata.var.columns)}
+    return {step for step, found in traces.items() if found}
+
+
+def changes_since_fit(member: Member, key: str) -> tuple[set[str], bool]:
+    """Return the steps of scanpy that have left a trace since a fit, and whether genes are known to be dropped."""
+    seen = member.adata.uns.get(key, {}).get(_INPUT, {})
+    steps = {step for step in _scanpy_steps(member.adata) if not seen.get(step)}
+    return steps, len(member.columns) < seen.get("n_genes", 0)
 
 
 def _entry(adata: AnnData, key: str) -> Any:
