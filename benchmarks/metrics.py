@@ -30,13 +30,13 @@ def prepare(options):
     from sklearn.decomposition import PCA
 
     from scintegrate._annotated.cells import batches_of
-    from scintegrate._annotated.expression import open_expression
+    from scintegrate._pipeline.fitted_values import open_expression
 
     adata = si.io.open(options.path)
     si.tl.inmf(adata, "batch")
     genes = si.get.model(adata).genes
     si.tl.inmf(adata, "batch", flavor="liger2", mask_var=list(genes), key_added="liger2")
-    expression = open_expression(adata, batches_of(adata, "batch"), None, None)
+    expression = open_expression(adata, batches_of(adata, "batch"), None, None, "inmf")
     chunks = expression.chunks(log=True, columns=adata.var_names.get_indexer(genes))
     logged = sparse.vstack([chunk.to_scipy(len(genes)) for _, chunk in chunks], format="csr")
     sample = np.random.default_rng(0).permutation(adata.n_obs)[:10_000]

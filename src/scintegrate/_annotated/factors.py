@@ -37,13 +37,15 @@ def _fingerprint(model: Model) -> int:
 
 
 def store_tables(
-    data: Data, key: str, kind: str, model: Model, tables: Mapping[str, pd.DataFrame], params: Mapping[str, Any]
+    data: Data, key: str, kind: str, tables: Mapping[str, pd.DataFrame], params: Mapping[str, Any]
 ) -> None:
     """Write tables to `uns[f"{key}_{kind}"]`, marked with the fit that they describe."""
+    fit = _fingerprint(load_model(data, key))
+    params = {name: list(value) if isinstance(value, tuple) else value for name, value in params.items()}
     for adata in objects_of(data):
         if key in adata.uns:
             given = {name: value for name, value in params.items() if value is not None}
-            adata.uns[f"{key}_{kind}"] = {"version": _VERSION, "fit": _fingerprint(model), "params": given, **tables}
+            adata.uns[f"{key}_{kind}"] = {"version": _VERSION, "fit": fit, "params": given, **tables}
 
 
 def has_tables(data: Data, key: str, kind: str) -> bool:

@@ -8,15 +8,15 @@ import pandas as pd
 from .._annotated.cells import cell_names, embedding_of, fitted_cells
 from .._annotated.checks import check_key, listed
 from .._annotated.counts import Data
-from .._annotated.expression import open_expression
 from .._annotated.inmf import DEFAULT_KEY, embedding_key, load_result
 from .._annotated.transfer import MAX_DENSE_BYTES
 from .._inmf.analysis.readout import Readout
+from .._pipeline.fitted_values import open_expression
 
 
 def corrected(
     data: Data,
-    genes: str | Sequence[str],
+    genes: str | Sequence[str] | pd.Series,
     *,
     layer: str | None = None,
     n_jobs: int | None = None,
@@ -32,17 +32,16 @@ def corrected(
     data
         After :func:`~scintegrate.tl.inmf`, in memory or backed. The matrix is read once, in chunks.
     genes
-        Any genes of the matrix, fitted or not. A batch that did not measure one gets it imputed.
+        Any genes of the matrix, fitted or not, as names or a boolean column of `var`. A batch that did not measure one
+        gets it imputed.
     layer
-        The counts, logged or not. By default, those that were fitted.
-    n_jobs
-        Threads, by default all cores.
-    key
-        The `key_added` of the fit.
+        By default the values that were fitted are found, also after subsetting, normalising, logging or scaling.
+    n_jobs, key
+        As for :func:`~scintegrate.tl.factor_markers`.
 
     Returns
     -------
-    Cells x genes, in `log1p` of counts per 10,000.
+    Cells x genes, in `log1p` of counts per 10,000, or as they are for values that the fit did not normalise.
 
     Examples
     --------
@@ -51,6 +50,8 @@ def corrected(
     >>> si.get.corrected(adata, ["gene1", "gene2"]).shape
     (600, 2)
     """
+    if isinstance(genes, pd.Series) and pd.api.types.is_bool_dtype(genes):
+        genes = genes.index[genes]
     wanted = pd.Index([genes] if isinstance(genes, str) else list(genes), dtype=object).unique()
     if wanted.empty:
         raise ValueError("Name at least one gene.")
@@ -58,7 +59,7 @@ def corrected(
     if 4 * len(result.H) * len(wanted) > MAX_DENSE_BYTES:
         raise MemoryError(f"The result would take over {MAX_DENSE_BYTES >> 30} GiB. Ask for fewer genes at a time.")
     cells = fitted_cells(result)
-    expression = open_expression(cells, result.batches, layer, n_jobs, key)
+    expression = open_expression(cells, result.batches, layer, n_jobs, key, wanted)
     known = expression.counts.genes
     for name in wanted[~wanted.isin(known)]:
         check_key(name, known, "the genes of the matrix")

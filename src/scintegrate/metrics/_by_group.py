@@ -2,42 +2,39 @@
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 from scipy.stats import entropy
 
 from .._annotated.batches import BatchKey
 from .._annotated.cells import embedding_of
+from .._annotated.checks import Seed
 from .._annotated.counts import Data
-from .._annotated.expression import unintegrated
-from .._numerics.groups import group_chunks
-from .._numerics.mixing import batch_mixing, label_overlap
-from .._numerics.threads import Pool, thread_pool
-from ._scored import Scored, Seed, choose_cells
-
-_LEAST_CELLS = 10
-_UNMIXED, _STRANDED, _MERGED = 0.5, 0.2, 0.3
+from .._annotated.inmf import embedding_key
+from .._numerics.threads import thread_pool
+from .._pipeline.fitted_values import unintegrated
+from .._pipeline.scoring import choose_cells, find_fit, label_report, mixing_table
 
 
 def mixing_by_cluster(
     data: Data,
     cluster_key: str,
     *,
-    embedding: str = "X_inmf",
+    embedding: str | None = None,
     batch_key: BatchKey = None,
     max_cells: int | None = 30_000,
     n_jobs: int | None = None,
     rng: Seed = 0,
+    key: str | None = None,
 ) -> pd.DataFrame:
     """Report how the batches share each cluster, and how they mix inside it. No true labels are needed.
 
     Parameters
     ----------
-    data, batch_key, max_cells, n_jobs, rng
+    data, batch_key, max_cells, n_jobs, rng, key
         As for :func:`integration`.
     cluster_key
         An `obs` column, such as `"leiden"`.
     embedding
-        An `obsm` key.
+        An `obsm` key, by default that of the fit.
 
     Returns
     -------
@@ -55,9 +52,10 @@ def mixing_by_cluster(
     >>> bool(si.metrics.mixing_by_cluster(adata, "cell_type")["evenness"].min() > 0.9)
     True
     """
+    key, batch_key = find_fit(data, key, batch_key, [embedding])
     scored = choose_cells(data, batch_key, cluster_key, max_cells, rng)
     with thread_pool(n_jobs) as pool:
-        table = _mixing_table(embedding_of(data, embedding, scored.rows), scored, pool)
+        table = mixing_table(embedding_of(data, embedding or embedding_key(key), scored.rows), scored, pool)
     counts = scored.composition()
     table["top_batch"] = scored.batches.names[counts.argmax(axis=1)]
     table["top_share"] = counts.max(axis=1) / counts.sum(axis=1)
@@ -70,22 +68,23 @@ def by_label(
     data: Data,
     label_key: str,
     *,
-    embedding: str = "X_inmf",
+    embedding: str | None = None,
     batch_key: BatchKey = None,
     unintegrated_key: str | None = None,
     layer: str | None = None,
     max_cells: int | None = 30_000,
     n_jobs: int | None = None,
     rng: Seed = 0,
+    key: str | None = None,
 ) -> pd.DataFrame:
     """Report which cell types failed to mix, and which were merged with a type that they had been apart from.
 
     Parameters
     ----------
-    data, label_key, batch_key, unintegrated_key, layer, max_cells, n_jobs, rng
+    data, label_key, batch_key, unintegrated_key, layer, max_cells, n_jobs, rng, key
         As for :func:`integration`.
     embedding
-        An `obsm` key.
+        An `obsm` key, by default that of the fit.
 
     Returns
     -------
@@ -114,41 +113,10 @@ def by_label(
     >>> si.metrics.by_label(adata, "cell_type").query("merged or unmixed").empty
     True
     """
+    key, batch_key = find_fit(data, key, batch_key, [embedding])
     scored = choose_cells(data, batch_key, label_key, max_cells, rng)
-    points, (batches, labels) = embedding_of(data, embedding, scored.rows), scored.codes()
-    earlier = unintegrated(data, scored.batches, scored.rows, unintegrated_key, layer, n_jobs)
-    names = scored.labels.categories
+    points = embedding_of(data, embedding or embedding_key(key), scored.rows)
+    earlier = unintegrated(data, scored.batches, scored.rows, unintegrated_key, layer, n_jobs, key)
     with thread_pool(n_jobs) as pool:
-        table = _mixing_table(points, scored, pool)
-        before, _ = label_overlap(earlier, labels, len(names), batches, pool)
-        after, neighbors = label_overlap(points, labels, len(names), np.zeros_like(batches), pool)
-    rise = np.nan_to_num(after - np.nan_to_num(before), nan=-np.inf)
-    # Of several labels that it merged with, name the one that it has most neighbours from.
-    own, other = np.arange(len(names)), np.where(rise > _MERGED, 1 + neighbors, rise).argmax(axis=1)
-    rose = rise[own, other] > 0
-    table["unmixed"] = (table["mixing"] < _UNMIXED) | (table["least_mixing"] < _STRANDED)
-    table["other"] = pd.Categorical.from_codes(np.where(rose, other, -1), names)
-    table["overlap_before"] = np.where(rose, before[own, other], np.nan)
-    table["overlap_after"] = np.where(rose, after[own, other], np.nan)
-    table["merged"] = rise[own, other] > _MERGED
+        table = label_report(points, earlier, scored, pool)
     return scored.describe(table.rename_axis(label_key))
-
-
-def _mixing_table(points: NDArray, scored: Scored, pool: Pool) -> pd.DataFrame:
-    (batches, labels), counts = scored.codes(), scored.composition()
-    mean, least = np.full((2, len(counts)), np.nan)
-    worst = np.full(len(counts), -1)
-    for label, rows in group_chunks(labels, len(labels)):
-        sizes = np.bincount(batches[rows], minlength=counts.shape[1])
-        judged = (sizes >= min(_LEAST_CELLS, sizes.max())) & (len(rows) - sizes >= _LEAST_CELLS)
-        if judged.any():
-            scores = np.where(judged, batch_mixing(points[rows], batches[rows], len(sizes), pool), np.nan)
-            mean[label], least[label], worst[label] = np.nanmean(scores), np.nanmin(scores), np.nanargmin(scores)
-    columns = {
-        "n_cells": counts.sum(axis=1),
-        "n_batches": np.count_nonzero(counts, axis=1),
-        "mixing": mean,
-        "least_mixed_batch": pd.Categorical.from_codes(worst, scored.batches.names),
-        "least_mixing": least,
-    }
-    return pd.DataFrame(columns, scored.labels.categories)

@@ -1,6 +1,5 @@
 """The table of integration metrics."""
 
-from collections import defaultdict
 from collections.abc import Sequence
 
 import numpy as np
@@ -8,25 +7,21 @@ import pandas as pd
 
 from .._annotated.batches import BatchKey
 from .._annotated.cells import embedding_of, numbers_of
-from .._annotated.checks import check_choice, listed
+from .._annotated.checks import Seed, check_choice
 from .._annotated.counts import Data
-from .._annotated.expression import unintegrated
-from .._numerics.progress import progress_bar
-from .._numerics.sampling import levelled_sample, stratified_sample
-from .._numerics.threads import thread_pool
+from .._annotated.inmf import embedding_key
+from .._pipeline.fitted_values import unintegrated
+from .._pipeline.panel import BATCH, BIO, load_scib
+from .._pipeline.scoring import choose_cells, find_fit, score_table
 from .._warnings import warn
-from ._panel import BATCH, BIO, Panel, Samples, Truth, UndefinedError, load_scib
-from ._scored import Scored, Seed, choose_cells
 
 _LABEL_FREE = ("cell_cycle", "ilisi", "pcr")
-_BIO_WEIGHT = 0.6
 _LEAST_CELLS = 10
-_SILHOUETTE_CELLS = 5000
 
 
 def integration(
     data: Data,
-    embeddings: str | Sequence[str] = "X_inmf",
+    embeddings: str | Sequence[str] | None = None,
     *,
     batch_key: BatchKey = None,
     label_key: str | None = None,
@@ -38,6 +33,7 @@ def integration(
     n_jobs: int | None = None,
     progress: bool | None = None,
     rng: Seed = 0,
+    key: str | None = None,
 ) -> pd.DataFrame:
     """Score embeddings by the metrics of the LIGER2 paper, through scib-metrics.
 
@@ -48,9 +44,9 @@ def integration(
     data
         An AnnData, in memory or backed, or a MuData or mapping whose objects share the embeddings.
     embeddings
-        One or more `obsm` keys, from any method.
+        One or more `obsm` keys, from any method. By default, that of the fit.
     batch_key
-        The `obs` column, or columns, of batches. By default, those of the stored iNMF.
+        The `obs` column, or columns, of batches. By default, those of the fit.
     label_key
         The `obs` column of cell types. Cells without one are left out. With no column, only `ilisi`, `pcr` and
         `cell_cycle` are computed.
@@ -60,7 +56,8 @@ def integration(
         The `obsm` key of the data before integration, for `pcr` and `cell_cycle`. The default is `"X_pca"`, or where
         that is absent a PCA of the scored cells.
     layer
-        The counts, logged or not, for that PCA. By default, those that were fitted, or `X`.
+        The counts, logged or not, for that PCA, which is then made even beside `"X_pca"`. By default, those that were
+        fitted, or `X`.
     metrics
         The columns to compute, by default all. `"kbet"` takes the longest.
     max_cells
@@ -72,6 +69,9 @@ def integration(
         Whether to show a progress bar. By default it appears in a terminal or a notebook.
     rng
         A seed or a generator, for the sample.
+    key
+        The `key_added` of the fit that gives these defaults. Left out, it is the fit that made the first of
+        `embeddings`, or else `"inmf"` or the only one.
 
     Returns
     -------
@@ -94,45 +94,29 @@ def integration(
     >>> list(table.columns)
     ['clisi', 'ilisi', 'bio', 'batch', 'total', 'fraction_scored']
     """
-    keys = [embeddings] if isinstance(embeddings, str) else list(dict.fromkeys(embeddings))
-    if not keys:
+    keys = [embeddings] if isinstance(embeddings, str) else [] if embeddings is None else list(embeddings)
+    if not keys and embeddings is not None:
         raise ValueError("Name at least one obsm key in embeddings.")
+    key, batch_key = find_fit(data, key, batch_key, keys)
     names = _chosen_metrics(metrics, label_key, cell_cycle_keys)
     generator = np.random.default_rng(rng)
     scored = choose_cells(data, batch_key, label_key, max_cells, generator)
     if len(scored.rows) < _LEAST_CELLS:
         raise ValueError(f"There are {len(scored.rows)} cells to score, and at least {_LEAST_CELLS} are needed.")
-    spaces = [embedding_of(data, key) for key in keys]
+    spaces = {name: embedding_of(data, name) for name in keys or [embedding_key(key)]}
     cycle = before = None
     if cell_cycle_keys is not None:
         columns = [cell_cycle_keys] if isinstance(cell_cycle_keys, str) else cell_cycle_keys
-        cycle = np.column_stack([numbers_of(data, key)[scored.rows] for key in columns])
+        cycle = np.column_stack([numbers_of(data, name)[scored.rows] for name in columns])
     load_scib()
     if {"pcr", "cell_cycle"} & set(names):
         try:
-            before = unintegrated(data, scored.batches, scored.rows, unintegrated_key, layer, n_jobs)
+            before = unintegrated(data, scored.batches, scored.rows, unintegrated_key, layer, n_jobs, key)
         except ValueError as error:
             if unintegrated_key is not None or layer is not None:
                 raise
             warn(f"{error} Or pass unintegrated_key, the obsm key of the data before integration.")
-    samples = None if max_cells is None else _samples(scored, max_cells, generator)
-    truth = Truth(scored.batches.codes, scored.labels.codes, scored.composition(), scored.rows, samples, before, cycle)
-
-    table = pd.DataFrame(np.nan, pd.Index(keys, name="embedding"), names)
-    with thread_pool(n_jobs) as pool, progress_bar(None, "Scoring", progress, table.size) as bar:
-        for key, points in zip(keys, spaces, strict=True):
-            panel, failures = Panel(points, truth, pool), defaultdict(list)
-            for name in names:
-                try:
-                    table.loc[key, name] = _score(panel, name)
-                except UndefinedError as error:
-                    failures[str(error)].append(name)
-                bar.update()
-            for reason, failed in failures.items():
-                warn(f"For {key!r}, {listed(failed, len(failed))} cannot be computed and will be NaN: {reason}.")
-    _add_means(table, several_batches=bool(np.ptp(truth.batches[truth.rows])))
-    table["fraction_scored"] = len(scored.rows) / len(scored.labels)
-    return scored.describe(table)
+    return score_table(spaces, names, scored, before, cycle, max_cells, generator, n_jobs, progress)
 
 
 def _chosen_metrics(metrics: Sequence[str] | None, label_key: str | None, cycle_keys: object) -> list[str]:
@@ -146,29 +130,3 @@ def _chosen_metrics(metrics: Sequence[str] | None, label_key: str | None, cycle_
         if name in lacking:
             raise ValueError(f"The metric {name!r} needs {lacking[name]}.")
     return [name for name in BIO + BATCH if name in wanted]
-
-
-def _samples(scored: Scored, max_cells: int, rng: np.random.Generator) -> Samples | None:
-    labels, batches = scored.labels.codes, scored.batches.codes
-    labelled = np.flatnonzero(labels >= 0)
-    if len(scored.rows) == len(labelled):
-        return None
-    silhouette = stratified_sample(labels, batches, min(max_cells, _SILHOUETTE_CELLS), rng)
-    return Samples(silhouette, levelled_sample(labels, batches, max_cells, rng), rng.permutation(labelled))
-
-
-def _score(panel: Panel, name: str) -> float:
-    if not np.ptp(panel.points, axis=0).any():
-        raise UndefinedError("all cells are at one point")
-    score = float(getattr(panel, name)())
-    if not np.isfinite(score):
-        raise UndefinedError("too few cells, or too little variation")
-    return score
-
-
-def _add_means(table: pd.DataFrame, *, several_batches: bool) -> None:
-    # Means over different metrics could not be compared, so one that a row lacks is left out for all.
-    common = table.dropna(how="all").dropna(axis=1).columns
-    table["bio"] = table[common.intersection(BIO)].mean(axis=1)
-    table["batch"] = table[common.intersection(BATCH)].mean(axis=1) if several_batches else np.nan
-    table["total"] = _BIO_WEIGHT * table["bio"] + (1 - _BIO_WEIGHT) * table["batch"]

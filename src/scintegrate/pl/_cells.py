@@ -5,12 +5,14 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from .._annotated.batches import BatchKey
-from .._annotated.cells import batches_of, embedding_of, fit_params, labels_of
+from .._annotated.cells import batches_of, embedding_of, labels_of
 from .._annotated.checks import check_count
 from .._annotated.counts import Data
-from .._annotated.expression import unintegrated
+from .._annotated.inmf import embedding_key
 from .._numerics.mixing import cross_counts
 from .._numerics.sampling import stratified_sample
+from .._pipeline.fitted_values import unintegrated
+from .._pipeline.scoring import find_fit
 from ._canvas import GREY, Drawn, colors_of, finish, inches, legend, legend_width, name_ticks, panels, text
 from ._scatter import Layout, lay_out, scatter_labels
 
@@ -23,10 +25,11 @@ def integration(
     *,
     batch_key: BatchKey = None,
     before: str | None = None,
-    after: str = "X_inmf",
+    after: str | None = None,
     layer: str | None = None,
     layout: Layout = "umap",
     max_cells: int = 10_000,
+    key: str | None = None,
     ax: Axes | None = None,
     show: bool | None = None,
     return_fig: bool = False,
@@ -40,16 +43,18 @@ def integration(
     label_key
         An `obs` column of cell types, for a second row of panels.
     batch_key
-        The `obs` column, or columns, of batches. By default, those of the stored iNMF.
+        The `obs` column, or columns, of batches. By default, those of the fit.
     before, after
         `obsm` keys. One of two columns, such as a UMAP, is drawn as it is. `before` is by default `"X_pca"`, or where
-        that is absent a PCA of the counts in `layer`.
+        that is absent a PCA of the counts in `layer`, and `after` the embedding of the fit.
     layer
         By default the counts that were fitted.
     layout
         How wider embeddings are laid out: `"umap"`, `"tsne"` or `"pca"`.
     max_cells
         Larger inputs are drawn from a sample of this size, which keeps rare labels.
+    key
+        The `key_added` of the fit. Left out, it is the fit that made `after`, or else `"inmf"` or the only one.
     ax, show, return_fig
         See :mod:`scintegrate.pl`.
 
@@ -60,18 +65,19 @@ def integration(
     >>> figure = si.pl.integration(adata, "cell_type", layout="pca", return_fig=True)
     """
     check_count("max_cells", max_cells, 10)
-    batches = batches_of(data, batch_key)
-    colorings = [(_batch_title(data, batch_key), pd.Categorical.from_codes(batches.codes, batches.names))]
+    key, batch_key = find_fit(data, key, batch_key, [after])
+    batches, after = batches_of(data, batch_key), after or embedding_key(key)
+    colorings = [(_batch_title(batch_key), pd.Categorical.from_codes(batches.codes, batches.names))]
     if label_key is not None:
         colorings.append((label_key, labels_of(data, label_key)))
     strata = colorings[-1][1].codes.astype(np.intp) + 1
     rows = stratified_sample(strata, batches.codes, max_cells, np.random.default_rng(0))
     later = embedding_of(data, after, rows)
-    spaces = [unintegrated(data, batches, rows, before, layer, None), later]
+    spaces = [unintegrated(data, batches, rows, before, layer, None, key), later]
     layouts = [lay_out(points, layout) for points in spaces]
     names = [
-        _LAYOUT_NAMES[layout] if points.shape[1] > 2 else str(key or "PC")
-        for points, key in zip(spaces, (before, after), strict=True)
+        _LAYOUT_NAMES[layout] if points.shape[1] > 2 else str(name or "PC")
+        for points, name in zip(spaces, (before, after), strict=True)
     ]
 
     width = 6.6 + max(legend_width(labels.categories) for _, labels in colorings)
@@ -92,6 +98,7 @@ def composition(
     label_key: str,
     *,
     batch_key: BatchKey = None,
+    key: str | None = None,
     ax: Axes | None = None,
     show: bool | None = None,
     return_fig: bool = False,
@@ -105,6 +112,7 @@ def composition(
     >>> adata = si.datasets.simulate_batches(600)
     >>> ax = si.pl.composition(adata, "cell_type", batch_key="batch", show=False)
     """
+    _, batch_key = find_fit(data, key, batch_key, [])
     batches, labels = batches_of(data, batch_key), labels_of(data, label_key)
     names = labels.categories
     counts = cross_counts(
@@ -120,11 +128,10 @@ def composition(
     name_ticks(ax, "y", batches.names)
     ax.set_yticklabels([f"{text(name)} ({size:,})" for name, size in zip(batches.names, sizes, strict=True)])
     ax.set(xlim=(0, 1), ylim=(len(batches) - 0.5, -0.5), xlabel="share of cells")
-    ax.set_ylabel(f"{text(_batch_title(data, batch_key))} (cells)")
+    ax.set_ylabel(f"{text(_batch_title(batch_key))} (cells)")
     legend(ax, label_key, names, colors)
     return finish([ax], show, return_fig)
 
 
-def _batch_title(data: Data, batch_key: BatchKey) -> str:
-    key = batch_key or fit_params(data)["batch_key"]
-    return key if isinstance(key, str) else " | ".join(key)
+def _batch_title(batch_key: BatchKey) -> str:
+    return batch_key if isinstance(batch_key, str) else " | ".join(batch_key or ())

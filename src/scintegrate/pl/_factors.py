@@ -14,15 +14,16 @@ from .._annotated.counts import Data
 from .._annotated.factors import MARKERS, factor_names, find_factor, has_tables, load_tables
 from .._annotated.inmf import DEFAULT_KEY, embedding_key, load_result
 from .._numerics.voting import indicator
-from ..tl._factor_markers import find_markers
+from .._pipeline.markers import MarkerOptions, find_markers
 from ._canvas import BLUE, FONT, ORANGE, Drawn, colorbar, finish, heatmap, inches, name_ticks, palette, panels, text
 from ._scatter import basis_key, drawing_order, lay_out, scatter
 
 _LAID_OUT_CELLS = 5000
 
 
-def _markers(data: Data, key: str) -> Any:
-    return load_tables(data, key, MARKERS) if has_tables(data, key, MARKERS) else find_markers(data, key)
+def _markers(data: Data, key: str, n_genes: int = 1) -> Any:
+    stored = has_tables(data, key, MARKERS)
+    return load_tables(data, key, MARKERS) if stored else find_markers(data, key, MarkerOptions(n_genes=n_genes))
 
 
 def factor(
@@ -39,6 +40,7 @@ def factor(
     """Draw one factor: its usage on an embedding, its shared genes and its specific genes.
 
     The genes are those stored by :func:`~scintegrate.tl.factor_markers`. Without them, each call reads the counts.
+    A factor that is private to one group has no shared genes, and shows its largest loadings in their place.
 
     Parameters
     ----------
@@ -65,9 +67,13 @@ def factor(
     check_count("n_genes", n_genes)
     result = load_result(data, key)
     cells, place = fitted_cells(result), find_factor(result.model, factor)
-    name, tables = factor_names(result.model)[place], _markers(data, key)
+    name, tables = factor_names(result.model)[place], _markers(data, key, n_genes)
     shared, specific = (tables[kind][tables[kind]["factor"] == name] for kind in ("shared", "specific"))
-    shared = shared.head(n_genes)
+    shared, title, unit = shared.head(n_genes), "Shared genes", "score"
+    if shared.empty and (summary := tables["summary"].loc[name])["specificity"] == 1:
+        loadings = pd.Series(result.model.W[:, place] + result.model.V[..., place].mean(axis=0), result.model.genes)
+        shared = loadings.nlargest(n_genes).rename_axis("gene").reset_index(name="score")
+        title, unit = f"Private to {text(summary['top_group'])}", "loading"
     # Every group's best gene comes before any group's second.
     specific = specific.assign(rank=specific.groupby("group", observed=True).cumcount())
     specific = specific.sort_values(["rank", "log2_fold_change"], ascending=[True, False]).head(n_genes)
@@ -88,7 +94,7 @@ def factor(
     top = np.quantile(usage[usage > 0], 0.995) if usage.any() else 1
     colorbar(axes[0], scatter(axes[0], xy[order], axis_name, c=usage[order], cmap="viridis", vmin=0, vmax=top), "usage")
     axes[0].set_title(name)
-    _gene_bars(axes[1], shared["gene"], shared["score"], BLUE, n_genes, "Shared genes", "score")
+    _gene_bars(axes[1], shared["gene"], shared["score"], BLUE, n_genes, title, unit)
     groups, names = pd.factorize(specific["group"])
     colors = np.roll(palette(len(names) + 1), -1, axis=0)[groups]
     _gene_bars(

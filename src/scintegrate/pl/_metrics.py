@@ -5,7 +5,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from .._annotated.checks import check_key
-from ..metrics._panel import BATCH, BIO
+from .._pipeline.panel import BATCH, BIO
 from ._canvas import BLUE, FONT, GREY, ORANGE, Drawn, finish, heatmap, inches, name_ticks, panels, text
 
 _TITLES = {"nmi": "NMI", "ari": "ARI", "clisi": "cLISI", "ilisi": "iLISI", "kbet": "kBET", "pcr": "PCR"}
@@ -20,7 +20,7 @@ def metrics(
     Parameters
     ----------
     table
-        One row for each embedding.
+        As it was returned, or some of its rows.
     ax, show, return_fig
         See :mod:`scintegrate.pl`.
 
@@ -54,12 +54,7 @@ def by_label(
 ) -> Drawn:
     """Draw the report of :func:`scintegrate.metrics.by_label`, with unmixed and merged labels in orange and named.
 
-    Parameters
-    ----------
-    table
-        One row for each label.
-    ax, show, return_fig
-        See :mod:`scintegrate.pl`.
+    The parameters are those of :func:`metrics`.
 
     Examples
     --------

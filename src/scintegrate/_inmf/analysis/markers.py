@@ -1,23 +1,51 @@
 """Reading a factor: the genes that all groups of cells share in it, and those that one group adds.
 
 V alone cannot say what a group adds. The penalty shrinks it, a scale for each batch hides part of the difference, and
-it knows only the selected genes. So groups are compared by the mean expression of the factor's cells.
+it knows only the selected genes. So groups are compared by their expression. That is done within each population that
+uses the factor, and averaged with the same weights on both sides, so a different mixture of cells is no difference.
 """
 
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.special import erfc, xlogy
 
 from ..._numerics.jit import kernel
-from ..._numerics.statistics import regress
+from ..._numerics.statistics import adjusted, regress
 
-LEAST_CELLS = 20
-_LEAST_CELLS_OF_A_SAMPLE = 5
-_PRIVATE_SHARE, _SCARCE, _VERY_SCARCE = 0.8, 5, 50
-_LOW_QUANTILE = 0.1
-# Means are in counts per 10,000. What is added before a ratio grows as the cells get few, and their mean noisy.
-_PSEUDOCOUNT, _PSEUDOCOUNT_CELLS = 1.0, 50
+
+@dataclass(frozen=True)
+class Tuning:
+    """The tuned numbers of the comparison."""
+
+    cells_per_population: int = 40
+    """Populations are finer than cell types, so that little variation is left within one."""
+    populations: tuple[int, int] = (30, 100)
+    """The most populations, with many samples and with few. The sums take memory for each pair of the two."""
+    pairs: int = 4000
+    """Between those bounds, the most pairs of a population and a sample."""
+    clustered_cells: int = 20_000
+    """Enough to find a population of one cell in a thousand."""
+    min_cells: int = 20
+    """On each side of a comparison."""
+    min_sample_cells: int = 5
+    """For a sample to be a replicate, and for a side to be present in a population beyond doubt."""
+    rarer: tuple[int, int] = (5, 50)
+    """Cells that are this many times rarer than on the other side are strays: if they are few, and however many."""
+    private_share: float = 0.8
+    """A factor can be private to a group that holds this share of its cells."""
+    low_quantile: float = 0.1
+    """Stands for a minimum, without resting on one cell or group."""
+    pseudocount: float = 1.0
+    """Added to means in counts per 10,000 before a ratio."""
+    pseudocount_cells: int = 50
+    """Over the number of cells, it is added too, since the mean of few is noisy."""
+    noise_rate: float = 0.05
+    """The false discovery rate, over all factors, at which a difference is told from the sampling of cells."""
+
+
+TUNING = Tuning()
 
 
 def members_of(H: NDArray[np.float32]) -> NDArray[np.bool_]:
@@ -28,65 +56,84 @@ def members_of(H: NDArray[np.float32]) -> NDArray[np.bool_]:
     """
     members = np.zeros(H.shape, bool)
     for factor, usage in enumerate(H.T):
-        excess = np.maximum(usage - np.quantile(usage, _LOW_QUANTILE), 0, dtype=float)
+        excess = np.maximum(usage - np.quantile(usage, TUNING.low_quantile), 0, dtype=float)
         members[:, factor] = 2 * excess * (excess @ excess) > excess**2 @ excess
     return members
 
 
 @kernel
-def add_members(
-    indptr: NDArray, genes: NDArray, values: NDArray, members: NDArray, samples: NDArray, sums: NDArray
+def add_cells(
+    indptr: NDArray,
+    genes: NDArray,
+    values: NDArray,
+    populations: NDArray,
+    samples: NDArray,
+    sums: NDArray,
+    squares: NDArray,
 ) -> None:
-    """Add each cell's values to `sums[factor, sample]` for its factors, and to the last table whatever they are."""
-    n_comps = members.shape[1]
+    """Add each cell's values to `sums[population, sample]`, and their squares to `squares[population]`."""
     for cell in range(len(samples)):
-        for factor in range(n_comps + 1):
-            if factor == n_comps or members[cell, factor]:
-                total = sums[factor, samples[cell]]
-                for position in range(np.uint64(indptr[cell]), np.uint64(indptr[cell + 1])):
-                    total[np.uint32(genes[position])] += values[position]
+        total, square = sums[populations[cell], samples[cell]], squares[populations[cell]]
+        for position in range(np.uint64(indptr[cell]), np.uint64(indptr[cell + 1])):
+            gene, value = np.uint32(genes[position]), values[position]
+            total[gene] += value
+            square[gene] += value * value
 
 
 @dataclass(frozen=True)
 class Pseudobulk:
-    """Some cells of each sample: their number, and their sums of each gene, with which genes the sample measured."""
+    """Populations x samples: the number of cells, and the sum of each gene. The other fields are of one of the two."""
 
     n_cells: NDArray[np.int64]
     sums: NDArray[np.float32]
+    dispersion: NDArray[np.float64]
+    """Populations x genes: the variance between cells, over their mean."""
     measured: NDArray[np.bool_]
+    """Samples x genes, or x 1 if all are measured."""
+    groups: NDArray[np.intp]
 
-    def rescaled(self) -> "Pseudobulk":
-        """Give all samples one total on the genes that they all measured, so that panels can be compared."""
-        totals = self.sums[:, self.measured.all(axis=0)].sum(axis=1, dtype=float)
-        if self.measured.all() or not totals.any():
-            return self
-        factors = np.divide(self.n_cells, totals, out=np.ones(len(totals)), where=totals > 0)
-        factors *= totals.sum() / self.n_cells.sum()
-        return Pseudobulk(self.n_cells, (self.sums * self.measured * factors[:, None]).astype("f4"), self.measured)
 
-    def pooled(self, groups: NDArray[np.integer], n_groups: int) -> tuple[NDArray, NDArray]:
-        """Return groups x genes: the sums, and the cells behind each."""
-        owner = (groups == np.arange(n_groups)[:, None]).astype(np.float32)
-        return (owner @ self.sums).astype(float), (owner * self.n_cells.astype(np.float32)) @ self.measured
+def pseudobulk(n_cells: NDArray, sums: NDArray, squares: NDArray, measured: NDArray, groups: NDArray) -> Pseudobulk:
+    """Finish the sums in place. Panels of genes become comparable by getting one total on what all of them measured."""
+    totals = sums.sum(axis=1, dtype=float)
+    dispersion = np.maximum(_ratio(squares, totals) - _ratio(totals, n_cells @ measured), 0)
+    if measured.all():
+        return Pseudobulk(n_cells, sums, dispersion, measured[:, :1], groups)
+    common = sums @ measured.all(axis=0).astype(np.float32)
+    wanted = n_cells * _ratio(common.sum(axis=1), n_cells.sum(axis=1))[:, None]
+    sums *= np.where(common > 0, _ratio(wanted, common), 1)[..., None]
+    sums *= measured
+    return Pseudobulk(n_cells, sums, dispersion, measured, groups)
+
+
+def _ratio(top: NDArray, bottom: NDArray) -> NDArray:
+    return top / np.where(bottom > 0, bottom, np.inf)
 
 
 @dataclass(frozen=True)
 class Comparison:
-    """One factor's groups, each against the rest. The tables are groups x genes, with NaN for too few cells."""
+    """One factor's groups, each against the rest. The tables are groups x genes, with NaN for too few like cells."""
 
     mean: NDArray[np.float64]
     rest: NDArray[np.float64]
     log2_fold_change: NDArray[np.float64]
+    noise: NDArray[np.float64]
+    """The p-value with cells as replicates. It can only rule a gene out."""
     pvalue: NDArray[np.float64]
     n_cells: NDArray[np.int64]
     private: bool
 
+    def changes_beyond_noise(self, n_factors: int) -> NDArray[np.float64]:
+        """Return the fold changes, with NaN for those that drawing cells at random could give."""
+        return np.where(adjusted(self.noise) <= TUNING.noise_rate / n_factors, self.log2_fold_change, np.nan)
+
     def evenness(self) -> NDArray[np.float64]:
         """Return each gene's level in the groups where it is lowest, over its average level."""
-        levels = self.mean + _PSEUDOCOUNT / 10
+        levels = self.mean + TUNING.pseudocount / 10
         known = np.maximum(np.isfinite(levels).sum(axis=0), 1)
-        low = np.take_along_axis(np.sort(levels, axis=0), (_LOW_QUANTILE * known).astype(int)[None], axis=0)[0]
-        return np.nan_to_num(low * known / np.nansum(levels, axis=0), nan=1)
+        low = np.take_along_axis(np.sort(levels, axis=0), (TUNING.low_quantile * known).astype(int)[None], axis=0)[0]
+        with np.errstate(invalid="ignore"):
+            return np.nan_to_num(low * known / np.nansum(levels, axis=0), nan=1)
 
     def specificity(self, columns: NDArray[np.intp], weights: NDArray) -> float:
         """Return the mean of `|a - b| / (a + b)` between a group and the rest, over these genes and all cells."""
@@ -97,50 +144,77 @@ class Comparison:
         return float(np.nansum(gaps * weights) / weights.sum()) if weights.any() else np.nan
 
 
-def compare_groups(own: Pseudobulk, everyone: Pseudobulk, groups: NDArray[np.integer], n_groups: int) -> Comparison:
-    """Compare the groups of samples in one factor's cells.
+def compare_groups(bulk: Pseudobulk, members: NDArray) -> Comparison:
+    """Compare the groups in the populations that use one factor. `members` is populations x samples: its cells."""
+    owner = (bulk.groups == np.arange(bulk.groups.max() + 1)[:, None]).astype(np.float32)
+    sizes, n_cells = owner @ bulk.n_cells.sum(axis=0), (owner @ members.sum(axis=0)).astype(np.int64)
+    # A population counts if the factor's share of it is at least half of that in the typical member's population.
+    shares = _ratio(members.sum(axis=1), bulk.n_cells.sum(axis=1))
+    used = np.flatnonzero(2 * shares * n_cells.sum() > shares @ members.sum(axis=1))
+    sums, counts = bulk.sums[used], bulk.n_cells[used]
+    group_sums, group_cells = owner @ sums, (owner * counts[:, None]).astype(np.float32) @ bulk.measured
+    all_sums, all_cells, dispersion = group_sums.sum(axis=1), group_cells.sum(axis=1), bulk.dispersion[used]
 
-    A factor whose cells are nearly all in one group is private to it. They are compared with all the others' cells.
+    tables = np.full((5, len(owner), sums.shape[2]), np.nan)
+    for group, inside in enumerate(owner > 0):
+        here, there = counts[:, inside].sum(axis=1), counts[:, ~inside].sum(axis=1)
+        size, others = sizes[group], sizes.sum() - sizes[group]
+        both = ~_are_strays(here, size, there, others) & ~_are_strays(there, others, here, size)
+        own, rest = group_cells[:, group], all_cells - group_cells[:, group]
+        weights = both[:, None] * _ratio(own * rest, all_cells)  # those of Mantel and Haenszel
+        own_sums = group_sums[:, group]
+        tables[:4, group] = _contrast(weights, (own_sums, own), (all_sums - own_sums, rest), dispersion)
+        if min(inside.sum(), (~inside).sum()) > 1:
+            per_cell = (both * _ratio(here * there, here + there))[:, None] * counts
+            per_cell = _ratio(per_cell, np.where(inside, here[:, None], there[:, None]))
+            tables[4, group] = _pvalues(per_cell, counts, sums, _ratio(all_sums, all_cells), inside, bulk.measured)
+    tables[4, np.isnan(tables[2])] = np.nan
+    mean, rest, change, noise, pvalue = tables
+    return Comparison(mean, rest, change, noise, pvalue, n_cells, _is_private(n_cells, sizes))
+
+
+def _are_strays(few: NDArray, among: float, many: NDArray, of: float, enough: int = TUNING.min_sample_cells) -> NDArray:
+    """Tell whether `few` of `among` cells are next to none beside `many` of `of`. More cells need a greater gap."""
+    return many * among > np.where(few < enough, *TUNING.rarer) * few * of
+
+
+def _is_private(members: NDArray, sizes: NDArray) -> bool:
+    top, most = members.argmax(), members.max()
+    scarce = _are_strays(members.sum() - most + 1, sizes.sum() - sizes[top], most, sizes[top], TUNING.min_cells + 1)
+    return bool(scarce and most >= max(TUNING.min_cells, TUNING.private_share * members.sum()))
+
+
+def _contrast(weights: NDArray, own: tuple, rest: tuple, dispersion: NDArray) -> NDArray[np.float64]:
+    """Return 4 x genes: both means, their log ratio and its p-value, from each side's sums and cells by population."""
+    weights = _ratio(weights, weights.sum(axis=0))
+    a, b = (np.maximum((_ratio(weights, cells) * sums).sum(axis=0), 0) for sums, cells in (own, rest))
+    n, m = (_ratio(np.ones(1), _ratio(weights**2, cells).sum(axis=0)) for _, cells in (own, rest))  # effective cells
+    added = TUNING.pseudocount + TUNING.pseudocount_cells / np.maximum(np.minimum(n, m), 1)
+    # A quasi-Poisson likelihood ratio. A z-test would be misled by one cell with many counts in a small group.
+    pooled = _ratio(n * a + m * b, n + m)
+    deviance = np.maximum(n * xlogy(a, _ratio(a, pooled)) + m * xlogy(b, _ratio(b, pooled)), 0)
+    levels = weights * _ratio(own[0] + rest[0], own[1] + rest[1])
+    spread = _ratio((levels * dispersion).sum(axis=0), levels.sum(axis=0))
+    tables = np.array([a, b, np.log2((a + added) / (b + added)), erfc(np.sqrt(_ratio(deviance, spread)))])
+    return np.where(np.minimum(n, m) > TUNING.min_cells - 0.01, tables, np.nan)
+
+
+def _pvalues(
+    weights: NDArray, counts: NDArray, sums: NDArray, means: NDArray, inside: NDArray, measured: NDArray
+) -> NDArray[np.float64]:
+    """Test a group against the rest with samples as replicates, on the genes that all of them measured.
+
+    A sample's value is its expression less what its own mixture of populations predicts. A logarithm would be biased
+    in samples with few cells, and so turn abundance into expression.
     """
-    n_cells = np.bincount(groups, own.n_cells, n_groups).astype(np.int64)
-    top = int(n_cells.argmax())
-    private = _is_private(n_cells, np.bincount(groups, everyone.n_cells, n_groups), top)
-    if private:
-        inside = groups == top
-        own = Pseudobulk(
-            np.where(inside, own.n_cells, everyone.n_cells),
-            np.where(inside[:, None], own.sums, everyone.sums),
-            own.measured,
-        )
-    own = own.rescaled()
-    sums, cells = own.pooled(groups, n_groups)
-    rest_sums, rest_cells = sums.sum(axis=0) - sums, cells.sum(axis=0) - cells
-    with np.errstate(invalid="ignore", divide="ignore"):
-        mean = np.where((cells >= LEAST_CELLS) & (n_cells >= LEAST_CELLS)[:, None], sums / cells, np.nan)
-        rest = np.where(rest_cells >= LEAST_CELLS, rest_sums / rest_cells, np.nan)
-        added = _PSEUDOCOUNT + _PSEUDOCOUNT_CELLS / np.minimum(cells, rest_cells)
-        change = np.log2((mean + added) / (rest + added))
-    pvalue = np.where(np.isnan(change), np.nan, _pvalues(own, groups, n_groups))
-    return Comparison(mean, rest, change, pvalue, n_cells, private)
-
-
-def _is_private(members: NDArray, sizes: NDArray, top: int) -> bool:
-    others, elsewhere = members.sum() - members[top], sizes.sum() - sizes[top]
-    # By rates, since a small group has few cells of any factor. Enough cells to compare need stronger evidence.
-    enrichment = members[top] / max(sizes[top], 1) * elsewhere / (others + 1)
-    scarce = enrichment > (_SCARCE if others < LEAST_CELLS else _VERY_SCARCE)
-    return bool(scarce and members[top] >= max(LEAST_CELLS, _PRIVATE_SHARE * members.sum()))
-
-
-def _pvalues(own: Pseudobulk, groups: NDArray[np.integer], n_groups: int) -> NDArray[np.float64]:
-    """Test each group against the rest with samples as replicates, on the genes that all of them measured."""
-    pvalues = np.full((n_groups, own.sums.shape[1]), np.nan)
-    usable = own.n_cells >= _LEAST_CELLS_OF_A_SAMPLE
-    if len(replicated := np.flatnonzero(np.bincount(groups[usable], minlength=n_groups) > 1)):
-        genes = own.measured[usable].all(axis=0) & own.sums[usable].any(axis=0)
-        values = np.log1p(own.sums[np.ix_(usable, genes)] / own.n_cells[usable, None])
-        for group in replicated:
-            pvalues[group, genes] = regress(values, 1.0 * (groups[usable] == group), np.ones((len(values), 1))).pvalue
+    pvalues = np.full(sums.shape[2], np.nan)
+    usable = (counts * (weights > 0)).sum(axis=0) >= TUNING.min_sample_cells
+    if min((usable & inside).sum(), (usable & ~inside).sum()) > 1:
+        weights = _ratio(weights, weights.sum(axis=0)).astype(np.float32)
+        observed = np.einsum("ps,psg->sg", _ratio(weights, counts).astype(np.float32), sums)[usable]
+        genes = measured[usable].all(axis=0) & observed.any(axis=0)
+        excess = observed[:, genes].astype(float) - weights.T[usable] @ means[:, genes]
+        pvalues[genes] = regress(excess, 1.0 * inside[usable], np.ones((len(excess), 1))).pvalue
     return pvalues
 
 

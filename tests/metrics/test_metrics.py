@@ -9,8 +9,7 @@ from sklearn.neighbors import NearestNeighbors
 
 import scintegrate as si
 from scintegrate._numerics.sampling import levelled_sample, stratified_sample
-from scintegrate.metrics._label_free import jaccard
-from scintegrate.metrics._panel import best_f1, cycle_conservation
+from scintegrate._numerics.scores import best_f1, cycle_conservation, jaccard
 
 KEYS = {"batch_key": "batch", "label_key": "label"}
 
@@ -197,3 +196,22 @@ def test_label_free_scores_backed_and_in_memory(tmp_path):
     score = si.metrics.agreement(backed, "X_true", batch_key="batch")
     assert score == pytest.approx(si.metrics.agreement(adata, "X_true", batch_key="batch"))
     assert score > 3 * si.metrics.agreement(adata, "X_shuffled", batch_key="batch")
+
+
+def test_a_fit_under_any_key_gives_the_defaults(counts):
+    counts.obs["half"], counts.layers["counts"] = np.arange(counts.n_obs) % 2 == 0, counts.X
+    counts.X = None
+    plain = counts.copy()
+    si.tl.inmf(plain, "batch", layer="counts", n_comps=5)
+    si.tl.inmf(counts, "batch", layer="counts", n_comps=5, key_added="mine")
+    assert si.metrics.alignment(counts) == si.metrics.alignment(plain)
+    si.tl.inmf(counts, "half", layer="counts", n_comps=5)
+    for score in (si.metrics.alignment, si.metrics.agreement):
+        assert score(counts, key="mine") == score(counts, "X_mine") == score(plain) != score(counts)
+    for report in (si.metrics.by_label, si.metrics.mixing_by_cluster):
+        pd.testing.assert_frame_equal(report(counts, "cell_type", key="mine"), report(plain, "cell_type"))
+    assert si.pl.composition(counts, "cell_type", key="mine", show=False).get_ylabel() == "batch (cells)"
+    legend = si.pl.integration(counts, key="mine", layout="pca", show=False)[1].get_legend()
+    assert len(legend.legend_handles) == 3
+    with pytest.raises(KeyError, match="'mine'"):
+        si.metrics.alignment(counts, key="other")

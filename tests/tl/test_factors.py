@@ -117,7 +117,7 @@ def test_an_unmeasured_gene_is_not_a_silent_one(flavor, joined):
         data = {"whole": adata[~last].copy(), "panel": adata[last, kept].copy()}
         si.tl.inmf(data, n_comps=8, flavor=flavor)
     si.tl.factor_markers(data, min_log2_fold_change=1)
-    assert not specific(data)["gene"].isin(adata.var_names[:60]).any()
+    assert specific(data).empty
     assert si.get.factor_summary(data)["specificity"].max() < 0.1
     values = si.get.corrected(data, list(adata.var_names[:60]))
     assert values[last].to_numpy().mean() == pytest.approx(values[~last].to_numpy().mean(), rel=0.1)

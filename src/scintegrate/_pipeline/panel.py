@@ -14,9 +14,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .._numerics.groups import group_chunks
-from .._numerics.mixing import cross_counts, fair_neighbors
+from .._numerics.mixing import fair_neighbors
 from .._numerics.neighbors import Neighbors, nearest
+from .._numerics.scores import UndefinedError, best_f1, cycle_conservation
 from .._numerics.threads import Pool
 
 BIO = ("nmi", "ari", "silhouette_label", "clisi", "isolated_label_f1", "isolated_label_silhouette", "cell_cycle")
@@ -27,10 +27,6 @@ _RESOLUTIONS = np.arange(1, 11) / 5
 _LEIDEN_SEED = 42
 _LISI_CELLS = 5000
 _global_state = threading.Lock()  # igraph's random numbers, and scib-metrics' log
-
-
-class UndefinedError(ValueError):
-    """The metric has no value on these cells."""
 
 
 def load_scib() -> ModuleType:
@@ -70,7 +66,7 @@ class Truth:
 
 
 class Panel:
-    """Each public method is a metric. It returns a score from 0 to 1, or raises `UndefinedError`."""
+    """Each metric is a method of its name, which returns a score from 0 to 1, or raises `UndefinedError`."""
 
     def __init__(self, embedding: NDArray[np.float32], truth: Truth, pool: Pool) -> None:
         self._scib, self._embedding, self._truth, self._pool = load_scib(), embedding, truth, pool
@@ -139,6 +135,14 @@ class Panel:
         _several(self._batch_codes, "batch")
         if not self._spans_batches:
             raise UndefinedError("no label occurs in more than one batch")
+
+    def score(self, name: str) -> float:
+        """Return the metric of this name."""
+        if not np.ptp(self.points, axis=0).any():
+            raise UndefinedError("all cells are at one point")
+        if not np.isfinite(score := float(getattr(self, name)())):
+            raise UndefinedError("too few cells, or too little variation")
+        return score
 
     def nmi(self) -> float:
         return self._best_clustering[0]
@@ -230,30 +234,3 @@ def _scib_log() -> Iterator[list[str]]:
         finally:
             logger.removeFilter(collect)
             logger.setLevel(level)
-
-
-def best_f1(labels: NDArray[np.integer], clusterings: list[NDArray[np.intp]]) -> NDArray[np.float64]:
-    """Return each label's F1 score against the cluster that fits it best, in any of the clusterings."""
-    scores = []
-    for clusters in clusterings:
-        table = cross_counts(labels, clusters, (labels.max() + 1, clusters.max() + 1))
-        scores.append((2 * table / (table.sum(axis=1, keepdims=True) + table.sum(axis=0))).max(axis=1))
-    return np.max(scores, axis=0)
-
-
-def cycle_conservation(before: NDArray, after: NDArray, cycle: NDArray, batches: NDArray[np.integer]) -> float:
-    """Return the batches' mean of 1 - |a - b| / b, at least 0, for the variance shares that the scores explain."""
-    scores = []
-    for _, rows in group_chunks(batches, len(batches)):
-        rows = rows[np.isfinite(cycle[rows]).all(axis=1)]
-        if len(rows) > cycle.shape[1] + 1 and (was := _explained(before[rows], cycle[rows])) > 1e-12:
-            scores.append(max(1 - abs(_explained(after[rows], cycle[rows]) - was) / was, 0))
-    if not scores:
-        raise UndefinedError("the cell-cycle scores explain nothing before integration")
-    return float(np.mean(scores))
-
-
-def _explained(points: NDArray, covariates: NDArray) -> float:
-    points, covariates = (values - values.mean(axis=0, dtype=float) for values in (points, covariates))
-    fitted = covariates @ np.linalg.lstsq(covariates, points)[0]
-    return float(np.sum(fitted**2) / max(np.sum(points**2), 1e-300))
