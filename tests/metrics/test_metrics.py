@@ -2,6 +2,7 @@ import logging
 import sys
 
 import anndata as ad
+import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import pytest
@@ -213,5 +214,19 @@ def test_a_fit_under_any_key_gives_the_defaults(counts):
     assert si.pl.composition(counts, "cell_type", key="mine", show=False).get_ylabel() == "batch (cells)"
     legend = si.pl.integration(counts, key="mine", layout="pca", show=False)[1].get_legend()
     assert len(legend.legend_handles) == 3
+    plt.close("all")
     with pytest.raises(KeyError, match="'mine'"):
         si.metrics.alignment(counts, key="other")
+
+
+def test_columns_of_tables_match_by_name():
+    adata = blobs()
+    adata.obsm["table"] = pd.DataFrame(adata.obsm["X_good"], adata.obs_names, list("uvwxyz"))
+    parts = {"first": adata[:120].copy(), "second": adata[120:].copy()}
+    parts["second"].obsm["table"] = parts["second"].obsm["table"].iloc[:, ::-1]
+    assert si.metrics.alignment(parts, "table", batch_key="batch") == si.metrics.alignment(
+        adata, "X_good", batch_key="batch"
+    )
+    parts["second"].obsm["table"].columns = list("abcdef")
+    with pytest.raises(ValueError, match="matched by name"):
+        si.metrics.alignment(parts, "table", batch_key="batch")

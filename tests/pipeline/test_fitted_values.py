@@ -1,6 +1,7 @@
 """Steps after a fit see the values that it saw, or say why they cannot."""
 
 import anndata as ad
+import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import pytest
@@ -144,6 +145,7 @@ def test_metrics_and_plots_are_unchanged(fits):
     kept, changed = after(fits["counts"], "genes"), after(fits["counts"], "10k log2 genes scale")
     assert si.metrics.agreement(changed) == pytest.approx(si.metrics.agreement(kept), abs=0.002)
     first, second = (si.pl.integration(a, layout="pca", show=False)[0].collections[0] for a in (kept, changed))
+    plt.close("all")
     np.testing.assert_allclose(np.abs(first.get_offsets()), np.abs(second.get_offsets()), atol=0.02)
 
 

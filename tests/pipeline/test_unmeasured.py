@@ -113,3 +113,10 @@ def test_a_mosaic_is_sent_to_synmatch(counts):
     parts = {"rna": counts[:300, :150].copy(), "both": counts[300:500].copy(), "peaks": counts[500:, 150:].copy()}
     with pytest.raises(ValueError, match=r"'rna' and 'peaks' share 0.*synmatch.*known_pairs"):
         si.tl.inmf(parts)
+
+
+@pytest.mark.parametrize("filling", [0, np.nan])
+def test_later_steps_know_what_was_not_measured(counts, filling):
+    adata, genes = fitted(padded(counts, filling), mask_var=np.arange(300) < 280), list(counts.var_names[270:])
+    expected = si.get.corrected(fitted(counts), genes).mean()
+    np.testing.assert_allclose(si.get.corrected(adata, genes).mean(), expected, rtol=0.25)

@@ -76,5 +76,12 @@ def has_embedding(data: Data, key: str) -> bool:
 def embedding_of(data: Data, key: str, rows: NDArray[np.intp] | slice = slice(None)) -> NDArray[np.float32]:
     """Return the finite values of an `obsm` entry."""
     parts = [read_embedding(adata, key) for adata in objects_of(data)]
+    tables = [adata.obsm.get(key) for adata in objects_of(data)]
+    if len(tables) > 1 and all(isinstance(table, pd.DataFrame) for table in tables):
+        names = tables[0].columns
+        if names.is_unique and all(set(table.columns) == set(names) for table in tables):
+            parts = [part[:, table.columns.get_indexer(names)] for part, table in zip(parts, tables, strict=True)]
+        elif not all(table.columns.equals(names) for table in tables):
+            raise ValueError(f"The columns of obsm[{key!r}] are matched by name, but differ between the objects.")
     values = parts[0] if len(parts) == 1 else np.concatenate(parts)
     return np.ascontiguousarray(values[rows], np.float32)

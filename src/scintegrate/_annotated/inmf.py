@@ -184,6 +184,11 @@ class StoredResult:
     totals: NDArray[np.float32] | None
     """Each cell's total in the fitted matrix. Release 0.1.0 did not store these, and a user may have dropped them."""
 
+    @property
+    def projected(self) -> bool:
+        """Whether the cells took no part in the fit."""
+        return self.batches.names is not self.model.batches
+
 
 def load_result(data: Data, key: str = DEFAULT_KEY) -> StoredResult:
     """Return a stored result, after checking that the cells still belong to its model."""

@@ -44,9 +44,9 @@ class Recovery(NamedTuple):
 
     def apply(self, rows: Rows, totals: NDArray) -> Rows:
         """Return the values of the fit."""
-        values, lengths = rows.values, np.diff(rows.indptr)
+        values = rows.values
         if np.any(self.log):
-            log = np.repeat(np.broadcast_to(self.log, len(lengths)).astype(np.float32), lengths)
+            log = rows.of_values(np.broadcast_to(self.log, rows.n_cells).astype(np.float32))
             values = read_only(np.expm1(log * values, values.copy(), where=log > 0))
         if np.any(self.depth):
             factors = np.where(self.depth == Depth.TARGET, totals / self.target, 1.0)
@@ -54,7 +54,7 @@ class Recovery(NamedTuple):
                 factors = np.where(chosen, totals / row_sums(rows._replace(values=values)).clip(1e-30), factors)
             if np.any(chosen := self.depth == Depth.SMALLEST):
                 factors = np.where(chosen, _factors_to_counts(rows.indptr, values), factors)
-            values = read_only(values * np.repeat(factors.astype(np.float32), lengths))
+            values = read_only(values * rows.of_values(factors.astype(np.float32)))
         return rows._replace(values=values)
 
     def fails(self, restored: Rows, totals: NDArray) -> NDArray[np.bool_]:
@@ -99,7 +99,7 @@ def find_recovery(cells: Rows, totals: NDArray, stated: float, *, counts: bool, 
                 return Recovery(log, Depth.TOTAL)
             ways.append(Recovery(log, Depth.TOTAL))
         elif counts:
-            target = (linear.values * np.repeat(totals, np.diff(cells.indptr))).min(initial=np.inf)
+            target = (linear.values * cells.of_values(totals)).min(initial=np.inf)
             ways += [Recovery(log, Depth.KEPT, 1, True), Recovery(log, Depth.TARGET, target, True)]
             if np.median(np.diff(cells.indptr)) >= _LEAST_VALUES:
                 ways.append(Recovery(log, Depth.SMALLEST, 1, True))

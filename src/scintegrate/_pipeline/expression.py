@@ -1,7 +1,7 @@
 """Reading the expression that a fit saw, for the steps that look at genes after it."""
 
 from collections.abc import Iterator
-from contextlib import AbstractContextManager
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -15,7 +15,7 @@ from .._blocks.chunks import Chunk
 from .._blocks.memory import light_resources
 from .._blocks.reader import Reader
 from .._blocks.recover import Recovery, row_sums
-from .._blocks.rows import Rows, read_only
+from .._blocks.rows import Rows
 from .._blocks.transform import Transform, column_map
 from .._inmf.preprocess.genes import GeneRule, Moments
 
@@ -62,9 +62,8 @@ class Expression:
                 found, done = [], chunk.start
                 for values in reader.source.read(chunk.start, chunk.start + len(chunk.batches)):
                     cells = np.arange(done, done := done + values.n_cells)
-                    if not (kept := wanted[cells]).all():
-                        values, cells = _take(values, np.flatnonzero(kept), n_genes), cells[kept]
-                    found.append((cells, self._convert(values, cells, places, log)))
+                    kept = np.flatnonzero(wanted[cells])
+                    found.append((cells[kept], self._convert(values.take(kept), cells[kept], places, log)))
                 return found
 
             for found in reader.map_chunks(read, "Reading cells"):
@@ -98,14 +97,13 @@ class Expression:
         return values.log1p() if log else values
 
 
-def reader_of(counts: Counts, n_jobs: int | None) -> AbstractContextManager[Reader]:
+@contextmanager
+def reader_of(counts: Counts, n_jobs: int | None) -> Iterator[Reader]:
     """Open the matrix as one batch, because that gives the shortest chunks."""
-    return open_reader(counts.matrix, np.zeros_like(counts.batches.codes), light_resources(n_jobs, lazy=counts.lazy))
-
-
-def _take(chunk: Rows, rows: NDArray[np.intp], n_genes: int) -> Rows:
-    kept = sparse.csr_matrix((chunk.values, chunk.genes, chunk.indptr), shape=(chunk.n_cells, n_genes))[rows]
-    return Rows(read_only(kept.indptr, np.int64), read_only(kept.indices, np.int32), read_only(kept.data))
+    codes = counts.batches.codes
+    with open_reader(counts.matrix, np.zeros_like(codes), light_resources(n_jobs, lazy=counts.lazy)) as reader:
+        reader.interpret(codes, counts.measured)
+        yield reader
 
 
 def unrecoverable(cause: str) -> ValueError:

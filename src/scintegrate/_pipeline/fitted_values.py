@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
+from scipy import sparse
 
 from .._annotated.batches import Batches
 from .._annotated.cells import embedding_of, fit_params, has_embedding
@@ -21,13 +22,14 @@ from .._annotated.counts import (
     pick_matrix,
     read_counts,
 )
-from .._annotated.inmf import StoredResult, changes_since_fit, find_genes, load_result, total_key
+from .._annotated.inmf import StoredResult, changes_since_fit, find_genes, load_result, total_key, with_unmeasured
 from .._blocks.logged import LARGEST_LOGARITHM, first_cells
 from .._blocks.recover import Recovery, Unscaled, find_log, find_recovery, is_constant, looks_unchanged, row_sums
 from .._blocks.rows import Rows
 from .._blocks.stack import Part, StackedMatrix
 from .._inmf.flavors import FLAVORS
 from .._inmf.preprocess.scaling import gain_of
+from .._numerics.mixing import cross_counts
 from .._numerics.scores import principal_components
 from .expression import TARGET_SUM, Expression, Scale, reader_of, unrecoverable
 
@@ -62,6 +64,7 @@ def open_expression(
     for name in [first] * (first in shared or not others) + others:
         where = "X" if name is None else ".raw" if name == RAW else f"layers[{name!r}]"
         counts = read_counts(data, batch_key, name)
+        counts = _as_fitted(counts, result, key) if result else counts
         try:
             found[where] = _Candidate(counts, name, result, key, name == first, layer is not None).open(batches, n_jobs)
         except ValueError as error:
@@ -131,7 +134,7 @@ class _Candidate:
                 scale = _scale_of(way.apply(cells, totals[rows]), totals[rows], stated, mixed="counts" in kinds)
             scales.append(scale)
         distances = np.array([_DISTANCE_FROM_EXPRESSION[kind] for kind in kinds])
-        measured = self._measured(batches)
+        measured = _measured_by(self.counts, batches)
         measured[batches.codes[(distances > distances.min())[codes]]] = False
         expression = Expression(self.counts, measured, parts, np.array(recoveries), np.array(scales), totals, n_jobs)
         if result and result.totals is None and not self.chosen and not _has_all_genes(expression, result):
@@ -163,25 +166,26 @@ class _Candidate:
             raise ValueError("The values are neither counts nor their logarithms.")
         return Recovery(log * ("log1p" in steps and log * cells.values.max(initial=0) < LARGEST_LOGARITHM)), False
 
-    def _measured(self, batches: Batches) -> NDArray[np.bool_]:
-        """Return batches x genes, for batches that need not be those of the fit."""
-        counts, table = self.counts, self.counts.measured.copy()
-        if self.result:  # what the caller told the fit with measured=
-            model = self.result.model
-            for batch in np.flatnonzero(~model.measured.all(axis=1)):
-                lacking = counts.genes.isin(model.genes[~model.measured[batch]])
-                table[np.ix_(counts.batches.names == model.batches[batch], lacking)] = False
-        measured = np.ones((len(batches), len(counts.genes)), bool)
-        if not table.all():
-            for pair in np.unique(batches.codes.astype(np.int64) * len(table) + counts.batches.codes):
-                measured[pair // len(table)] &= table[pair % len(table)]
-        return measured
+
+def _as_fitted(counts: Counts, result: StoredResult, key: str) -> Counts:
+    """Return the counts with the batches of a result, and with what it took each to have measured."""
+    model, measured = result.model, _measured_by(counts, result.batches)
+    if not result.projected:  # all that release 0.1.0 stored of it
+        for own, fitted in zip(measured, model.measured, strict=True):
+            own[counts.genes.isin(model.genes[~fitted])] = False
+    return with_unmeasured(replace(counts, batches=result.batches, measured=measured), key)
+
+
+def _measured_by(counts: Counts, batches: Batches) -> NDArray[np.bool_]:
+    """Return batches x genes, for other batches than those of the counts."""
+    origins = cross_counts(batches.codes, counts.batches.codes, (len(batches), len(counts.batches)))
+    return sparse.csr_array(origins) @ ~counts.measured == 0
 
 
 def _has_all_genes(expression: Expression, result: StoredResult) -> bool:
     """Tell, for a result without totals, whether batches that are whole still give their fitted sums of squares."""
     model, codes = result.model, result.batches.codes
-    if result.batches.names is not model.batches:  # projected cells, of which the model knows nothing
+    if result.projected:
         return True
     whole = (np.bincount(codes, minlength=len(model.batches)) == model.n_cells) & (model.values == "counts")
     columns, flavor = find_genes(model, expression.counts.genes), FLAVORS[model.flavor]
@@ -190,7 +194,7 @@ def _has_all_genes(expression: Expression, result: StoredResult) -> bool:
     gain = gain_of(model.scale) * model.measured * (flavor.target_sum / TARGET_SUM)
     energy = 0.0
     for cells, rows in expression.chunks(log=flavor.log, columns=columns, rows=np.flatnonzero(whole[codes])):
-        energy += np.square(rows.values * gain[np.repeat(codes[cells], np.diff(rows.indptr)), rows.genes]).sum()
+        energy += np.square(rows.values * gain[rows.of_values(codes[cells]), rows.genes]).sum()
     return bool(abs(energy / model.energy[whole].sum() - 1) < _DRIFT)
 
 

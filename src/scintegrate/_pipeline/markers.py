@@ -91,7 +91,7 @@ def _populations(
     model, batches = result.model, result.batches.codes[rows]
     unaligned: NDArray | None = groups
     if isinstance(model.alignment, CentroidAlignment | QuantileAlignment):
-        points = fitted_profiles(model, result.H[rows], model.batches.get_indexer(result.batches.names)[batches])
+        points = fitted_profiles(model, result.H[rows], np.where(result.projected, -1, batches))
         unaligned = np.unique(groups * len(result.batches) + batches, return_inverse=True)[1]
     else:
         points = embedding_of(fitted_cells(result), embedding_key(key), rows)
