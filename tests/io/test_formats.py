@@ -127,6 +127,22 @@ def test_tables_either_way_round(tmp_path, name, options):
 
 
 @pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("{},{}\n0,1\n0,2\n", "no names"),
+        (";{};{}\nACTB;1.500;2\n", "thousands"),
+        (",Length,{},{}\nACTB,900,1,2\n", "'Length'"),
+        (",{},{}\nACTB,1,2\nTotal,1,2\n", "'Total'"),
+        (",{},{}\nACTB,1,2\nCD14,1\n", "Cannot read"),
+    ],
+)
+def test_doubtful_tables_are_refused(tmp_path, text, cause):
+    (tmp_path / "a.csv").write_text(text.format(*CELLS))
+    with pytest.raises(ValueError, match=cause):
+        si.io.open(tmp_path / "a.csv")
+
+
+@pytest.mark.parametrize(
     ("name", "advice"),
     [
         ("a.RDS", "write_h5ad"),

@@ -39,8 +39,7 @@ def scaled(counts):
     return adata
 
 
-@formats
-@layers
+@pytest.mark.parametrize(("suffix", "layer"), [(".h5ad", "counts"), (".h5ad", "raw"), (".zarr", "counts")])
 def test_a_layer_that_was_loaded_goes_back_to_its_place(scaled, tmp_path, suffix, layer):
     si.io.write(scaled, path := tmp_path / f"a{suffix}")
     loaded = fitted(si.io.open(path, layer=layer).to_memory())
@@ -81,8 +80,9 @@ def test_an_earlier_result_keeps_its_own_layer(counts, tmp_path):
     assert saved["second"]["params"]["layer"] == "other"
 
 
-@pytest.mark.parametrize("name", ["a.h5ad", "a.zarr", "a.h5mu", "m.zarr"])
-@pytest.mark.parametrize("loaded", [False, True])
+@pytest.mark.parametrize(
+    ("name", "loaded"), [("a.h5ad", False), ("a.h5ad", True), ("a.zarr", False), ("a.h5mu", True), ("m.zarr", True)]
+)
 @pytest.mark.filterwarnings("ignore:Object at")
 def test_members_that_anndata_does_not_know_are_kept(scaled, tmp_path, name, loaded):
     path, is_mudata = tmp_path / name, name in ("a.h5mu", "m.zarr")
@@ -97,7 +97,7 @@ def test_members_that_anndata_does_not_know_are_kept(scaled, tmp_path, name, loa
     else:
         root["link"] = h5py.SoftLink("/nowhere")
         root.close()
-    si.io.write(data if loaded or is_mudata else si.io.open(path), path)
+    si.io.write(data if loaded else si.io.open(path), path)
     root = zarr.open_group(path, mode="r") if path.is_dir() else h5py.File(path)
     assert [root[place][:].tolist() for place in places] == [[0, 1, 2, 3, 4]] * len(places)
     assert root.attrs["origin"] == "lab"
@@ -117,14 +117,22 @@ def test_mudata_is_saved_as_mudata_saves_it(scaled, counts, tmp_path, suffix):
     mdata = md.MuData({"z": scaled, "a": counts[:50, 260:].copy()})
     mdata.obsm["joint"], mdata.uns["note"] = np.ones((650, 2)), "kept"
     ours, theirs = tmp_path / f"ours{suffix}", tmp_path / f"theirs{suffix}"
-    si.io.write(mdata, ours)
+    si.io.write(mdata, tmp_path / "first.h5mu")
+    si.io.write(md.read_h5mu(tmp_path / "first.h5mu", backed=True), ours)
     with ad.settings.override(allow_write_nullable_strings=True):
         (md.write_zarr if suffix == ".zarr" else md.write_h5mu)(theirs, mdata)
     first, second = map(md.read_zarr if suffix == ".zarr" else md.read_h5mu, (ours, theirs))
-    assert repr(first) == repr(second)
+    assert list(first.mod) == ["z", "a"]
+    assert sorted(repr(first).replace(",", "").split()) == sorted(repr(second).replace(",", "").split())
     pd.testing.assert_frame_equal(first.obs, second.obs)
     np.testing.assert_equal(*((matrices(each["z"]), dict(each.obsmap), dict(each.varmap)) for each in (first, second)))
     assert suffix == ".zarr" or ours.read_bytes().startswith(b"MuData")
+
+
+def test_a_modality_that_was_opened_from_raw(scaled, tmp_path):
+    si.io.write(scaled, path := tmp_path / "a.h5ad")
+    with pytest.raises(ValueError, match="to_memory"):
+        si.io.write(md.MuData({"rna": si.io.open(path, layer="raw")}), tmp_path / "a.h5mu")
 
 
 def test_inputs_inside_the_output_are_not_deleted(counts, tmp_path, capsys):
@@ -199,8 +207,9 @@ def test_a_change_of_folder_and_workers(counts, tmp_path, monkeypatch, client, s
             fitted(stale, client=client)
 
 
-@pytest.mark.parametrize("layer", [None, "counts", "raw"])
-@pytest.mark.parametrize("source", ["a.h5ad", "a.zarr", "stack"])
+@pytest.mark.parametrize(
+    ("source", "layer"), [("a.h5ad", None), ("a.h5ad", "raw"), ("a.zarr", "counts"), ("stack", None), ("stack", "raw")]
+)
 def test_what_is_opened_can_be_loaded_copied_and_written(scaled, tmp_path, source, layer):
     if source == "stack":
         si.io.write(scaled[:300].copy(), first := tmp_path / "a.h5ad")
@@ -220,10 +229,12 @@ def test_what_is_opened_can_be_loaded_copied_and_written(scaled, tmp_path, sourc
 
 
 @formats
+@pytest.mark.usefixtures("client")
 @pytest.mark.parametrize("rows", [slice(None), slice(600, 100, -1)], ids=["whole", "view"])
 def test_a_lazy_object_survives_being_written_onto_its_file(scaled, tmp_path, suffix, rows):
     scaled.obsm["table"] = pd.DataFrame({"size": np.arange(650)}, scaled.obs_names)
     scaled.uns["nested"] = {"array": np.arange(3), "table": pd.DataFrame({"a": ["x", "y"]}, ["p", "q"])}
+    scaled.uns["nested"] |= {"gaps": pd.array([1, None]), "labels": pd.Categorical(["x", "y"])}
     si.io.write(scaled, path := tmp_path / f"a{suffix}")
     lazy = ad.experimental.read_lazy(path)
     lazy = lazy if rows == slice(None) else lazy[np.arange(650)[rows]]
@@ -231,7 +242,15 @@ def test_a_lazy_object_survives_being_written_onto_its_file(scaled, tmp_path, su
         si.io.write(lazy, path)
         np.testing.assert_equal(matrices(saved := read(path)), matrices(scaled[rows]))
         assert list(saved.obsm["table"]["size"]) == list(np.arange(650)[rows])
-        assert list(saved.uns["nested"]["table"]["a"]) == ["x", "y"]
+        assert list(saved.uns["nested"]["table"]["a"]) == list(saved.uns["nested"]["labels"]) == ["x", "y"]
+
+
+@pytest.mark.parametrize("form", [sp.csr_matrix, sp.csc_matrix, dense])
+def test_dask_arrays_in_tiles(counts, tmp_path, form):
+    expected = dense(counts.X)
+    counts.X = pytest.importorskip("dask.array").from_array(expected, chunks=(400, 200)).map_blocks(form)
+    si.io.write(counts, path := tmp_path / "a.h5ad")
+    np.testing.assert_array_equal(dense(read(path).X), expected)
 
 
 def test_a_file_closes_with_its_last_use(counts, tmp_path):

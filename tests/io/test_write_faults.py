@@ -1,5 +1,6 @@
 """A write that fails anywhere leaves the old file, and one that returns leaves the whole new one."""
 
+import errno
 import gc
 import signal
 import sys
@@ -67,8 +68,8 @@ def test_a_write_error_at_30_offsets(counts, tmp_path, monkeypatch, name, lastin
         try:
             with disk_full_at(offset, lasting=lasting):
                 save(data, path)
-        except OSError:
-            failures += 1
+        except OSError as error:
+            failures += error.errno == errno.EFBIG
             assert files_of(path) == old
         else:
             np.testing.assert_equal(content_of(path), new)

@@ -1,16 +1,20 @@
 """Writing one element of a file, in chunks if it is on disk."""
 
 import shutil
+from collections.abc import Iterator, Mapping
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 import h5py
 import numpy as np
 import pandas as pd
+import scipy.sparse as sp
 import zarr
 from anndata.io import read_elem, sparse_dataset, write_elem
 
 from .._blocks.files import FileMatrix, Watch, is_zarr, local_folder, open_root, stored_element
+from .._blocks.sources import is_dask
 from .._blocks.stack import StackedMatrix
 from ._private import register_writer, to_memory
 
@@ -30,18 +34,53 @@ def write_element(group: Any, key: str, value: Any, options: dict[str, str]) -> 
         watch = Watch(value)
         _copy(element, group, key, options)
         watch.check()
+    elif is_dask(value) and not hasattr(value, "columns") and value.dtype.kind in "biuf" and value.size:
+        _write_dask(group, key, value, options)
     else:
-        is_annotation = hasattr(value, "columns") or isinstance(value, dict)  # read_lazy leaves even these on disk
-        write_elem(group, key, to_memory(value) if is_annotation else value, dataset_kwargs=options)
+        write_elem(group, key, value if isinstance(value, StackedMatrix) else _loaded(value), dataset_kwargs=options)
+
+
+def _loaded(value: Any) -> Any:
+    """Load an annotation. `read_lazy` leaves even those of `uns` on disk, in types that anndata cannot write."""
+    if isinstance(value, Mapping) and not hasattr(value, "columns"):
+        return {key: _loaded(member) for key, member in value.items()}
+    if hasattr(value, "get_duck_array"):
+        return getattr(array := value.get_duck_array(), "array", array)
+    return to_memory(value)
+
+
+def _write_dask(group: Any, key: str, matrix: Any, options: dict[str, str]) -> None:
+    """Write from this process. anndata would have a cluster's workers write, which HDF5 does not allow."""
+    if sp.issparse(corner := matrix[(slice(1),) * matrix.ndim].compute()):
+        by_column = corner.format == "csc"
+        bands = (matrix.blocks[:, i] if by_column else matrix.blocks[i] for i in range(matrix.numblocks[by_column]))
+        _write_sparse(group, key, (band.compute().asformat("csc" if by_column else "csr") for band in bands), options)
+        return
+    written = _new_array(group, key, matrix, options)
+    written.attrs.update({"encoding-type": "array", "encoding-version": "0.2.0"})
+    edges = [np.cumsum([0, *sizes]).tolist() for sizes in matrix.chunks]
+    for block in np.ndindex(matrix.numblocks):
+        place = tuple(slice(*own[i : i + 2]) for own, i in zip(edges, block, strict=True))
+        written[place] = matrix.blocks[block].compute()
+
+
+def _write_sparse(group: Any, key: str, chunks: Iterator[Any], options: dict[str, Any]) -> None:
+    write_elem(group, key, next(chunks), dataset_kwargs={"indptr_dtype": np.int64, "chunks": (1 << 18,), **options})
+    for chunk in chunks:
+        sparse_dataset(group[key]).append(chunk)
 
 
 def _write_stack(group: Any, key: str, matrix: StackedMatrix, options: dict[str, Any]) -> None:
-    write_elem(group, key, matrix[:0], dataset_kwargs={"indptr_dtype": np.int64, "chunks": (1 << 18,), **options})
-    for chunk in matrix.chunks_of_rows(0, matrix.shape[0]):
-        sparse_dataset(group[key]).append(chunk if chunk.has_sorted_indices else chunk.sorted_indices())
+    chunks = chain([matrix[:0]], matrix.chunks_of_rows(0, matrix.shape[0]))
+    _write_sparse(group, key, (each if each.has_sorted_indices else each.sorted_indices() for each in chunks), options)
 
 
 register_writer(_write_stack)
+
+
+def _new_array(group: Any, key: str, like: Any, options: dict[str, str]) -> Any:
+    create = group.create_array if isinstance(group, zarr.Group) else group.create_dataset
+    return create(key, shape=tuple(map(int, like.shape)), dtype=like.dtype, **options)
 
 
 def _copy(element: Any, group: Any, key: str, options: dict[str, str]) -> None:
@@ -58,8 +97,7 @@ def _copy(element: Any, group: Any, key: str, options: dict[str, str]) -> None:
             for name in element:
                 _copy(element[name], copied, name, options)
         else:
-            create = group.create_array if isinstance(group, zarr.Group) else group.create_dataset
-            copied = create(key, shape=element.shape, dtype=element.dtype, **options)
+            copied = _new_array(group, key, element, options)
             step = max(1, _SLAB_VALUES // max(1, int(np.prod(element.shape[1:]))))
             for start in range(0, element.shape[0], step):
                 copied[start : start + step] = element[start : start + step]

@@ -111,7 +111,11 @@ def _read_table(path: Path) -> ad.AnnData:
                 names.extend(slab.index)
         X = sp.vstack(slabs, format="csr")
         if not X.shape[1] or len(header) - X.shape[1] not in (0, 1) or np.isnan(X.data).any():
-            raise ValueError("its lines differ in length")
+            raise ValueError("a value is missing, or its lines differ in length")
+        if options["sep"] == ";" and (X.data % 1).any():
+            raise ValueError("with semicolons, a point may stand for decimals or for thousands")
+        if len(set(names)) < len(names) and not any(map(str.isalpha, "".join(set(names)))):
+            raise ValueError("its first column holds no names")
     except (ValueError, EOFError) as error:
         raise ValueError(f"Cannot read {path} as a CSV or TSV table of counts in UTF-8: {error}. {remedy}") from error
     rows, columns = pd.Index(names).str.strip(), pd.Index(header.to_numpy()[-X.shape[1] :])
@@ -122,4 +126,8 @@ def _read_table(path: Path) -> ad.AnnData:
     if cells_in_rows == cells_in_columns:
         raise ValueError(f"The names in the CSV or TSV table {path} do not say if cells are rows or columns. {remedy}")
     X, cells, genes = (X, rows, columns) if cells_in_rows else (X.T.tocsr(), columns, rows)
+    is_barcode = cells.str.contains(_CELL_NAME)
+    others = cells[~is_barcode & (is_barcode.mean() > 0.5)].append(genes[genes.str.lower().isin(["total", "sum"])])
+    if len(others):
+        raise ValueError(f"In the table {path}, {listed(others)} seems to be no cell and no gene. Remove it. {remedy}")
     return ad.AnnData(X, pd.DataFrame(index=cells), pd.DataFrame(index=ad.utils.make_index_unique(genes)))

@@ -1,6 +1,7 @@
 """Writing beside a target, and taking its name only when complete."""
 
 import os
+import re
 import shutil
 import tempfile
 from collections.abc import Iterable, Iterator
@@ -41,6 +42,10 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
         if target.is_dir() or (target.exists() and new.is_dir()):
             target.rename(old)  # no system call swaps folders
         new.replace(target)
+    except OSError as error:
+        if error.errno is None:
+            raise
+        raise OSError(error.errno, f"{os.strerror(error.errno)}. {path} is as it was", error.filename) from error
     finally:
         if old.exists() and not target.exists():
             old.rename(target)
@@ -75,8 +80,8 @@ def new_hdf5(path: Path, header: bytes = b"") -> Iterator[h5py.File]:
     except BaseException as error:
         with suppress(OSError, RuntimeError):
             file.close()
-        if isinstance(error, RuntimeError) and "errno" in str(error):  # h5py's type depends on the step that failed
-            raise OSError(str(error)) from error
+        if code := re.search(r"errno = (\d+)", str(error)):  # h5py's type depends on the step that failed
+            raise OSError(int(code[1]), str(error)) from error
         raise
     with path.open("rb+") as opened:
         opened.write(header)

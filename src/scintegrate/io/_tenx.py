@@ -1,5 +1,6 @@
 """Matrix Market folders, as Cell Ranger, STARsolo and GEO lay them out."""
 
+import logging
 import re
 from pathlib import Path
 
@@ -12,6 +13,7 @@ import scipy.sparse as sp
 from .._annotated.checks import listed
 from .._blocks.files import is_zarr
 
+logger = logging.getLogger("scintegrate")
 _MATRIX = re.compile(r"(?!\.)(.*?)(?:matrix(.*))?\.mtx(?:\.gz)?")
 _OTHER_SAMPLES = (".h5", ".h5ad", ".loom")
 
@@ -41,7 +43,7 @@ def _tables(matrix: Path, *words: str) -> list[Path]:
     """Return the files that are named as the matrix is, with one of these words in place of "matrix"."""
     prefix, suffix = _MATRIX.fullmatch(matrix.name).groups("")  # type: ignore[union-attr]
     start = re.escape(prefix.rstrip("_.-")) + "[_.-]?"
-    pattern = re.compile(rf"{start}({'|'.join(words)}){re.escape(suffix)}\.(tsv|txt)(\.gz)?")
+    pattern = re.compile(rf"{start}({'|'.join(words)}){re.escape(suffix)}\.(tsv|txt)(\.gz)?", re.IGNORECASE)
     return sorted(file for file in matrix.parent.iterdir() if pattern.fullmatch(file.name))
 
 
@@ -87,7 +89,10 @@ def read_sample(matrix: Path) -> ad.AnnData:
 
 def gene_expression(adata: ad.AnnData) -> ad.AnnData:
     """Leave out antibodies, guides and peaks, unless they are all that there is."""
-    if "feature_types" in adata.var and 0 < (is_gene := adata.var["feature_types"] == "Gene Expression").mean() < 1:
-        adata = adata[:, is_gene.to_numpy()].copy()
+    types = adata.var.get("feature_types", pd.Series(dtype=str)).astype(str)
+    is_gene = types.str.contains(r"(?i)gene\sexpression").to_numpy(bool)
+    if is_gene.any() and not is_gene.all():
+        logger.info("Leaving out %d features of the type %s.", (~is_gene).sum(), listed(types[~is_gene].unique()))
+        adata = adata[:, is_gene].copy()
     adata.var_names_make_unique()
     return adata

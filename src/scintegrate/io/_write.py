@@ -74,8 +74,9 @@ def check_output(data: Any, path: str | os.PathLike[str]) -> Path:
         raise ValueError(f"Cannot tell the format of {path}: its name must end in {' or '.join(suffixes)}.")
     joined: list[Path] = []
     others: list[Path] = []
-    for adata in objects_of(data):
-        check_not_backed_view(adata)
+    if datasets_of(data) is None:
+        check_not_backed_view(data)
+    for adata in (each for each in objects_of(data) if not each.is_view):
         joined += getattr(adata.X, "inputs", [])
         others += [address.path for address in map(address_of, [adata.X, *adata.layers.values()]) if address]
     target = check_target(path, joined + others)
@@ -127,12 +128,14 @@ def _write_mudata(root: Any, mdata: Any, target: Path, options: dict[str, str]) 
     """Write what mudata's own writer does. That one loads backed matrices, and leaves out their raw."""
     members = {name: dict(getattr(mdata, name)) for name in (*_ALIGNED[1:], "uns", "obsmap", "varmap")}
     _write_group(root, "MuData", members | {"obs": mdata.obs, "var": mdata.var}, options)
-    root.attrs.update({"axis": mdata.axis, "encoder": "mudata", "encoder-version": version("mudata")})
+    root.attrs.update({"axis": int(mdata.axis), "encoder": "mudata", "encoder-version": version("mudata")})
     modalities = root.create_group("mod")
     modalities.attrs["mod-order"] = list(mdata.mod)
     for name, adata in mdata.mod.items():
         if "/" in name:
             raise ValueError(f"A file cannot hold the modality {name!r}, whose name has a '/'. Rename it.")
+        if "var" in getattr(adata.X, "displaced", (None, ()))[1]:
+            raise ValueError(f"{name!r} was opened with layer='raw'. Load it with .to_memory() to save it in a MuData.")
         _write_anndata(modalities.create_group(name), adata, target, options)
 
 
