@@ -94,7 +94,9 @@ def _populations(
         points = fitted_profiles(model, result.H[rows], np.where(result.projected, -1, batches))
         unaligned = np.unique(groups * len(result.batches) + batches, return_inverse=True)[1]
     else:
-        points = embedding_of(fitted_cells(result), embedding_key(key), rows)
+        points = embedding_of(
+            fitted_cells(result), embedding_key(key), rows if len(rows) < len(result.H) else slice(None)
+        )
         if constant_within(groups, batches) and "keep" not in result.params:
             unaligned = None
     with thread_pool(n_jobs) as pool:

@@ -6,13 +6,14 @@ uses the factor, and averaged with the same weights on both sides, so a differen
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy.special import erfc, xlogy
 
 from ..._numerics.jit import kernel
-from ..._numerics.statistics import adjusted, regress
+from ..._numerics.statistics import regress
 
 
 @dataclass(frozen=True)
@@ -23,7 +24,7 @@ class Tuning:
     """Populations are finer than cell types, so that little variation is left within one."""
     populations: tuple[int, int] = (30, 100)
     """The most populations, with many samples and with few. The sums take memory for each pair of the two."""
-    pairs: int = 4000
+    pairs: int = 2000
     """Between those bounds, the most pairs of a population and a sample."""
     clustered_cells: int = 20_000
     """Enough to find a population of one cell in a thousand."""
@@ -92,6 +93,21 @@ class Pseudobulk:
     """Samples x genes, or x 1 if all are measured."""
     groups: NDArray[np.intp]
 
+    @cached_property
+    def owner(self) -> NDArray[np.float32]:
+        """Groups x samples."""
+        return (self.groups == np.arange(self.groups.max() + 1)[:, None]).astype(np.float32)
+
+    @cached_property
+    def group_sums(self) -> NDArray[np.float32]:
+        """Populations x groups x genes."""
+        return self.sums if np.array_equal(self.groups, np.arange(len(self.groups))) else self.owner @ self.sums
+
+    @cached_property
+    def totals(self) -> NDArray[np.float64]:
+        """Populations x genes."""
+        return self.sums.sum(axis=1, dtype=float)
+
 
 def pseudobulk(n_cells: NDArray, sums: NDArray, squares: NDArray, measured: NDArray, groups: NDArray) -> Pseudobulk:
     """Finish the sums in place. Panels of genes become comparable by getting one total on what all of them measured."""
@@ -125,7 +141,10 @@ class Comparison:
 
     def changes_beyond_noise(self, n_factors: int) -> NDArray[np.float64]:
         """Return the fold changes, with NaN for those that drawing cells at random could give."""
-        return np.where(adjusted(self.noise) <= TUNING.noise_rate / n_factors, self.log2_fold_change, np.nan)
+        rate = TUNING.noise_rate / n_factors
+        small = np.sort(self.noise[self.noise <= rate])  # only these can pass Benjamini and Hochberg's rule
+        passed = small[small * np.isfinite(self.noise).sum() <= rate * np.arange(1, len(small) + 1)]
+        return np.where(self.noise <= passed.max(initial=-1), self.log2_fold_change, np.nan)
 
     def evenness(self) -> NDArray[np.float64]:
         """Return each gene's level in the groups where it is lowest, over its average level."""
@@ -146,28 +165,32 @@ class Comparison:
 
 def compare_groups(bulk: Pseudobulk, members: NDArray) -> Comparison:
     """Compare the groups in the populations that use one factor. `members` is populations x samples: its cells."""
-    owner = (bulk.groups == np.arange(bulk.groups.max() + 1)[:, None]).astype(np.float32)
+    owner = bulk.owner
     sizes, n_cells = owner @ bulk.n_cells.sum(axis=0), (owner @ members.sum(axis=0)).astype(np.int64)
     # A population counts if the factor's share of it is at least half of that in the typical member's population.
     shares = _ratio(members.sum(axis=1), bulk.n_cells.sum(axis=1))
     used = np.flatnonzero(2 * shares * n_cells.sum() > shares @ members.sum(axis=1))
-    sums, counts = bulk.sums[used], bulk.n_cells[used]
-    group_sums, group_cells = owner @ sums, (owner * counts[:, None]).astype(np.float32) @ bulk.measured
-    all_sums, all_cells, dispersion = group_sums.sum(axis=1), group_cells.sum(axis=1), bulk.dispersion[used]
+    counts, totals = bulk.n_cells[used], bulk.totals[used]
+    all_cells = counts @ bulk.measured.astype(float)
+    means = _ratio(totals, all_cells)
+    variances = means * bulk.dispersion[used]
 
-    tables = np.full((5, len(owner), sums.shape[2]), np.nan)
+    tables = np.full((5, len(owner), totals.shape[1]), np.nan)
     for group, inside in enumerate(owner > 0):
         here, there = counts[:, inside].sum(axis=1), counts[:, ~inside].sum(axis=1)
         size, others = sizes[group], sizes.sum() - sizes[group]
         both = ~_are_strays(here, size, there, others) & ~_are_strays(there, others, here, size)
-        own, rest = group_cells[:, group], all_cells - group_cells[:, group]
-        weights = both[:, None] * _ratio(own * rest, all_cells)  # those of Mantel and Haenszel
-        own_sums = group_sums[:, group]
-        tables[:4, group] = _contrast(weights, (own_sums, own), (all_sums - own_sums, rest), dispersion)
+        own = counts[:, inside] @ bulk.measured[inside].astype(float)
+        weights = both[:, None] * _ratio(own * (all_cells - own), all_cells)  # those of Mantel and Haenszel
+        weights = _ratio(weights, weights.sum(axis=0))
+        own_sums = bulk.group_sums[used, group].astype(float)
+        dispersion = _ratio(_weighted(weights, variances), _weighted(weights, means))
+        sides = _mean(weights, own_sums, own), _mean(weights, totals - own_sums, all_cells - own)
+        tables[:4, group] = _contrast(*sides[0], *sides[1], dispersion)
         if min(inside.sum(), (~inside).sum()) > 1:
             per_cell = (both * _ratio(here * there, here + there))[:, None] * counts
             per_cell = _ratio(per_cell, np.where(inside, here[:, None], there[:, None]))
-            tables[4, group] = _pvalues(per_cell, counts, sums, _ratio(all_sums, all_cells), inside, bulk.measured)
+            tables[4, group] = _pvalues(bulk, used, per_cell, means, inside)
     tables[4, np.isnan(tables[2])] = np.nan
     mean, rest, change, noise, pvalue = tables
     return Comparison(mean, rest, change, noise, pvalue, n_cells, _is_private(n_cells, sizes))
@@ -184,35 +207,40 @@ def _is_private(members: NDArray, sizes: NDArray) -> bool:
     return bool(scarce and most >= max(TUNING.min_cells, TUNING.private_share * members.sum()))
 
 
-def _contrast(weights: NDArray, own: tuple, rest: tuple, dispersion: NDArray) -> NDArray[np.float64]:
-    """Return 4 x genes: both means, their log ratio and its p-value, from each side's sums and cells by population."""
-    weights = _ratio(weights, weights.sum(axis=0))
-    a, b = (np.maximum((_ratio(weights, cells) * sums).sum(axis=0), 0) for sums, cells in (own, rest))
-    n, m = (_ratio(np.ones(1), _ratio(weights**2, cells).sum(axis=0)) for _, cells in (own, rest))  # effective cells
+def _weighted(weights: NDArray, table: NDArray) -> NDArray[np.float64]:
+    """Sum populations x genes with a weight for each entry, or for each row."""
+    return weights[:, 0] @ table if weights.shape[1] == 1 else np.einsum("pg,pg->g", weights, table)
+
+
+def _mean(weights: NDArray, sums: NDArray, cells: NDArray) -> tuple[NDArray, NDArray]:
+    """Return one side's mean over the populations, and the number of cells that a plain mean would need to match it."""
+    per_cell = _ratio(weights, cells)
+    return np.maximum(_weighted(per_cell, sums), 0), _ratio(np.ones(1), (weights * per_cell).sum(axis=0))
+
+
+def _contrast(a: NDArray, n: NDArray, b: NDArray, m: NDArray, dispersion: NDArray) -> NDArray[np.float64]:
+    """Return 4 x genes: the means `a` and `b` of `n` and `m` cells, their log ratio and its p-value."""
     added = TUNING.pseudocount + TUNING.pseudocount_cells / np.maximum(np.minimum(n, m), 1)
     # A quasi-Poisson likelihood ratio. A z-test would be misled by one cell with many counts in a small group.
     pooled = _ratio(n * a + m * b, n + m)
     deviance = np.maximum(n * xlogy(a, _ratio(a, pooled)) + m * xlogy(b, _ratio(b, pooled)), 0)
-    levels = weights * _ratio(own[0] + rest[0], own[1] + rest[1])
-    spread = _ratio((levels * dispersion).sum(axis=0), levels.sum(axis=0))
-    tables = np.array([a, b, np.log2((a + added) / (b + added)), erfc(np.sqrt(_ratio(deviance, spread)))])
+    tables = np.array([a, b, np.log2((a + added) / (b + added)), erfc(np.sqrt(_ratio(deviance, dispersion)))])
     return np.where(np.minimum(n, m) > TUNING.min_cells - 0.01, tables, np.nan)
 
 
-def _pvalues(
-    weights: NDArray, counts: NDArray, sums: NDArray, means: NDArray, inside: NDArray, measured: NDArray
-) -> NDArray[np.float64]:
+def _pvalues(bulk: Pseudobulk, used: NDArray, weights: NDArray, means: NDArray, inside: NDArray) -> NDArray[np.float64]:
     """Test a group against the rest with samples as replicates, on the genes that all of them measured.
 
     A sample's value is its expression less what its own mixture of populations predicts. A logarithm would be biased
     in samples with few cells, and so turn abundance into expression.
     """
-    pvalues = np.full(sums.shape[2], np.nan)
+    pvalues, counts = np.full(means.shape[1], np.nan), bulk.n_cells[used]
     usable = (counts * (weights > 0)).sum(axis=0) >= TUNING.min_sample_cells
     if min((usable & inside).sum(), (usable & ~inside).sum()) > 1:
         weights = _ratio(weights, weights.sum(axis=0)).astype(np.float32)
-        observed = np.einsum("ps,psg->sg", _ratio(weights, counts).astype(np.float32), sums)[usable]
-        genes = measured[usable].all(axis=0) & observed.any(axis=0)
+        per_cell = _ratio(weights, counts).astype(np.float32)[..., None]
+        observed = np.asarray(sum(own * bulk.sums[place] for place, own in zip(used, per_cell, strict=True)))[usable]
+        genes = bulk.measured[usable].all(axis=0) & observed.any(axis=0)
         excess = observed[:, genes].astype(float) - weights.T[usable] @ means[:, genes]
         pvalues[genes] = regress(excess, 1.0 * inside[usable], np.ones((len(excess), 1))).pvalue
     return pvalues

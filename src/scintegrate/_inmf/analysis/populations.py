@@ -23,7 +23,9 @@ def find_populations(points: NDArray[np.float32], unaligned: NDArray | None, n_s
         apply_anchors(points, unaligned, anchors, Parameters(), pool)
     count = min(len(points) // TUNING.cells_per_population + 1, np.clip(TUNING.pairs // n_samples, *TUNING.populations))
     drawn = points[rng.permutation(len(points))[: TUNING.clustered_cells]]
-    return nearest(averager(kmeans(drawn, int(count), rng)) @ drawn, points, k=1, pool=pool).indices[:, 0]
+    centres = averager(kmeans(drawn, int(count), rng)) @ drawn
+    parts = np.array_split(points, -(-len(points) // TUNING.clustered_cells))  # the search copies what it is given
+    return np.concatenate([nearest(centres, part, k=1, pool=pool).indices[:, 0] for part in parts])
 
 
 def fitted_profiles(model: Model, H: NDArray[np.float32], batches: NDArray[np.integer]) -> NDArray[np.float32]:
