@@ -64,8 +64,18 @@ def test_a_folder_of_samples(tmp_path):
     for table in tmp_path.glob("*features.tsv"):
         table.replace(tmp_path / "GSE1_features.tsv")
     assert_sample(si.io.open(tmp_path), 3)
-    (tmp_path / "GSM3_c.h5").touch()
-    with pytest.raises(ValueError, match="GSM3_c"):
+    si.io.write(si.io.open(tmp_path / "GSM2_b_matrix.mtx"), tmp_path / "GSM3_c.h5ad")
+    si.io.write(si.io.open(tmp_path), tmp_path / "all.h5ad")
+    assert_sample(si.io.open(tmp_path), 4)
+    (tmp_path / "another.h5").touch()
+    with pytest.raises(ValueError, match="another"):
+        si.io.open(tmp_path)
+
+
+def test_raw_and_filtered_matrices_are_no_two_samples(tmp_path):
+    for prefix in ("GSM1_raw_", "GSM1_filtered_"):
+        write_sample(tmp_path, prefix + "{}")
+    with pytest.raises(ValueError, match="raw and filtered"):
         si.io.open(tmp_path)
 
 

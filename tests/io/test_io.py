@@ -145,6 +145,13 @@ def test_models_survive_saving(counts, tmp_path, flavor, name):
     np.testing.assert_array_equal(*(si.get.model(result).V for result in results))
 
 
+def test_the_model_to_save_is_found_by_its_key(counts, tmp_path):
+    si.io.save_model(fitted(counts, key_added="five"), path := tmp_path / "a.h5")
+    assert si.io.load_model(path).n_comps == 5
+    si.io.save_model(fitted(counts, key_added="four", n_comps=4), path, key="four")
+    assert si.io.load_model(path).n_comps == 4
+
+
 def test_model_files_refuse_what_they_should(counts, tmp_path):
     fitted(counts).write_h5ad(path := tmp_path / "a.h5ad")
     with pytest.raises(FileExistsError):

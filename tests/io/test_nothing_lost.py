@@ -16,6 +16,7 @@ import zarr
 from inmf_helpers import dense, embedding, fitted
 
 import scintegrate as si
+from scintegrate._blocks import stack
 from scintegrate.cli import main
 
 formats = pytest.mark.parametrize("suffix", [".h5ad", ".zarr"])
@@ -102,6 +103,22 @@ def test_members_that_anndata_does_not_know_are_kept(scaled, tmp_path, name, loa
     assert [root[place][:].tolist() for place in places] == [[0, 1, 2, 3, 4]] * len(places)
     assert root.attrs["origin"] == "lab"
     assert (path / "README").read_text() == "notes" if path.is_dir() else "link" in list(root)
+
+
+def test_a_backed_file_that_is_open_for_writing_keeps_unknown_members(counts, tmp_path):
+    si.io.write(counts, path := tmp_path / "a.h5ad")
+    with h5py.File(path, "r+") as file:
+        file["extra"] = np.arange(5)
+    si.io.write(ad.read_h5ad(path, backed="r+"), path)
+    assert "extra" in h5py.File(path)
+
+
+@pytest.mark.parametrize("most_loaded", [0, 1 << 20])
+def test_joined_files_stored_by_column(counts, tmp_path, monkeypatch, most_loaded):
+    monkeypatch.setattr(stack, "_MOST_LOADED_VALUES", most_loaded)
+    counts.X = counts.X.tocsc()
+    si.io.write(counts, path := tmp_path / "a.h5ad")
+    np.testing.assert_array_equal(dense(si.io.open([path]).X[100:300]), dense(counts.X[100:300]))
 
 
 def test_other_cells_do_not_inherit_unknown_members(counts, tmp_path):

@@ -84,7 +84,8 @@ def _join_matrices(files: dict[str, Elements], sizes: list[int]) -> Elements:
 
     def stacked(matrices: list[Any]) -> StackedMatrix:
         types = {(each.open() if isinstance(each, FileMatrix) else each).dtype for each in matrices}
-        return StackedMatrix(list(map(Part, matrices, sizes, columns)), len(genes), np.result_type(np.float32, *types))
+        dtype = np.float64 if np.dtype(np.float64) in types else np.float32
+        return StackedMatrix(list(map(Part, matrices, sizes, columns)), len(genes), dtype)
 
     measured = np.zeros((len(genes), len(files)), bool)
     for place, own in enumerate(columns):

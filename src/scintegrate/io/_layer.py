@@ -79,7 +79,8 @@ def as_anndata(elements: Elements, layer: str | None, paths: list[Path]) -> ad.A
             elif params["layer"] == layer == RAW:
                 del params["layer"]
     if isinstance(elements["X"], StackedMatrix):
-        elements["X"].inputs = [path.resolve() for path in paths]
+        stored = [address.path for part in elements["X"].parts if (address := address_of(part.matrix))]
+        elements["X"].inputs = [*(path.resolve() for path in paths), *stored]
     adata = ad.AnnData(**elements)
     allow_copy(adata)
     return adata

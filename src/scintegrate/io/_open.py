@@ -55,10 +55,10 @@ def open(
     """
     if isinstance(path, str | os.PathLike):
         path = Path(path).expanduser()
-        if len(find_samples(path)) > 1:
-            return as_anndata(join(_samples({"": path}, layer), label), layer, [path])
+        if len(samples := find_samples(path)) > 1:
+            return as_anndata(join(_samples({"": path}, layer), label), layer, list(samples.values()))
         ((_, elements),) = _samples({"": path}, layer, whole=True)
-        return as_anndata(elements, layer, [path])
+        return as_anndata(elements, layer, list(samples.values()) or [path])
     paths = [Path(each).expanduser() for each in (path.values() if isinstance(path, Mapping) else path)]
     if not paths:
         raise ValueError("The list of files is empty.")
@@ -74,7 +74,8 @@ def _samples(paths: dict[str, Path], layer: str | None, *, whole: bool = False) 
     for name, path in paths.items():
         matrices = find_samples(path)
         for prefix, file in (matrices or {"": path}).items():
-            elements = elements_of(read_sample(file)) if matrices else read_elements(file, whole=whole)
+            is_matrix = bool(matrices) and ".mtx" in file.suffixes
+            elements = elements_of(read_sample(file)) if is_matrix else read_elements(file, whole=whole)
             if layer is not None or not whole:
                 check_layer(elements, layer, path)
             yield "_".join(filter(None, (name, prefix))) if len(matrices) > 1 else name, elements

@@ -15,7 +15,7 @@ from .._blocks.files import is_zarr
 
 logger = logging.getLogger("scintegrate")
 _MATRIX = re.compile(r"(?!\.)(.*?)(?:matrix(.*))?\.mtx(?:\.gz)?")
-_OTHER_SAMPLES = (".h5", ".h5ad", ".loom")
+_GEO_FILE = re.compile(r"GSM\d+.*\.(h5|h5ad|loom)")
 
 
 def find_samples(path: Path) -> dict[str, Path]:
@@ -27,9 +27,14 @@ def find_samples(path: Path) -> dict[str, Path]:
         # STARsolo puts other estimates of the same cells beside matrix.mtx, and they have no barcodes of their own.
         if (match := _MATRIX.fullmatch(file.name)) and (match[2] is not None or _tables(file, "barcodes")):
             samples["".join(match.groups("")).strip("_.- ")] = file
-    others = [file.name for file in path.iterdir() if file.suffix in _OTHER_SAMPLES and file.name[0] != "."]
-    unread = [name for name in others if not any(name.startswith(sample) for sample in samples)]
-    twice = [name for name in samples if "raw" in name and name.replace("raw", "filtered") in samples]
+    others = [file for file in sorted(path.glob("[!.]*")) if not file.name.startswith(tuple(samples))]
+    accessions = {name.partition("_")[0] for name in samples}
+    for file in others:
+        if _GEO_FILE.fullmatch(file.name) and file.name.partition("_")[0] not in accessions:
+            samples[file.stem.removesuffix("_filtered_feature_bc_matrix")] = file
+    unread = [file.name for file in others if file.suffix in (".h5", ".loom") and not _GEO_FILE.fullmatch(file.name)]
+    names = [file.name for file in samples.values()]
+    twice = any("raw" in name and name.replace("raw", "filtered") in names for name in names)
     if samples and (unread or twice):
         raise ValueError(
             f"The folder {path} holds the matrices {listed(samples)}, "
