@@ -1,14 +1,17 @@
 """The cache of kernels never gives old code, and never an error. This also tests the names that we take from numba."""
 
 import errno
+import re
 import sys
 from importlib import import_module
+from pathlib import Path
 
 import numba
 import numpy as np
 import pytest
 from numba.core.caching import IndexDataCacheFile
 
+import scintegrate
 from scintegrate._numerics.jit import kernel
 from scintegrate._numerics.simd import trailing_zeros
 
@@ -69,3 +72,9 @@ def test_a_damaged_cache_is_written_again(run, tmp_path, suffix):
 def test_trailing_zeros():
     count = kernel(lambda word: trailing_zeros(word))
     assert [count(np.uint64(word)) for word in (1, 40, 2**63)] == [0, 3, 63]
+
+
+def test_one_file_holds_the_private_names_of_numba():
+    files = Path(scintegrate.__file__).parent.rglob("*.py")
+    private = re.compile(r"\bnumba\.(core|cpython|np|misc)\b")
+    assert [path.name for path in files if private.search(path.read_text("utf-8"))] == ["jit.py"]
