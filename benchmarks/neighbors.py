@@ -5,6 +5,7 @@
 The points are the default embedding of the file's cells, by obs["batch"], or of simulated ones. "graph" searches the
 cells against themselves, and "queries" one half against the other. pynndescent searches harder until its recall is
 within 0.002 of ours, and only that last try counts. For queries, its time includes building the graph.
+Its first compilation takes minutes.
 """
 
 import argparse
@@ -67,12 +68,9 @@ if __name__ == "__main__":
     si.tl.inmf(adata, "batch")
     points = np.random.default_rng(0).permutation(adata.obsm["X_inmf"])
     with threadpool_limits(1):
-        few = points[:2000]
-        show(
-            "first call, on 2,000 cells",
-            ours=cpu_timed(nearest, few, k=K)[0],
-            pynndescent=cpu_timed(next, descent_tries(few, few))[0],
-        )
+        few = points[:20_000]  # on fewer cells, pynndescent leaves some of its kernels uncompiled
+        first_calls = (cpu_timed(next, descent_tries(few, queries))[0] for queries in (None, few[:10]))
+        show("first calls, with compilation", ours=cpu_timed(nearest, few, k=K)[0], pynndescent=sum(first_calls))
         for n in args.cells:
             compare(f"graph of {n:,}", points[:n], None)
             compare(f"queries of {n // 2:,}", points[: n // 2], points[n // 2 : n])
