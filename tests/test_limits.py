@@ -61,7 +61,7 @@ def test_an_array_that_claims_an_impossible_length(counts, tmp_path, key, error,
         (lambda adata: si.tl.inmf("cells.h5ad", "batch"), "si.io.open"),
         (lambda adata: si.tl.inmf([adata, adata.copy()]), "mapping"),
         (lambda adata: si.tl.inmf({"a": adata, "b": adata}), "twice"),
-        (lambda adata: si.tl.project(adata, "model.h5"), "si.io.load_model"),
+        (lambda adata: si.get.model("model.h5"), "si.io.load_model"),
     ],
 )
 def test_the_wrong_kind_of_input_names_the_right_one(counts, call, hint):

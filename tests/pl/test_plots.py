@@ -51,6 +51,7 @@ PLOTS = {
     "suggest_k": lambda a, m: (a,),
     "metrics": lambda a, m: (SCORES,),
     "by_label": lambda a, m: (si.metrics.by_label(a, "cell_type"),),
+    "mapping": lambda a, m: (si.tl.project(a, si.get.model(a, labels="cell_type", basis="umap"), copy=True),),
     "matching": lambda a, m: (m, "cell_type"),
     "neighborhood_overlap": lambda a, m: ({NOT_MATH: si.metrics.neighborhood_overlap(m, pair_key="pair_id")},),
     "transfer_confusion": lambda a, m: (m["atac"], "cell_type"),

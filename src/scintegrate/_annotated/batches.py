@@ -13,6 +13,21 @@ from .checks import check_key, listed
 
 BatchKey = str | Sequence[str] | None
 ONLY_BATCH = "all"
+# The finest first. These are the names that scanpy, Seurat, CELLxGENE and io.open give.
+_BATCH_COLUMNS = (
+    "batch",
+    "batch_id",
+    "sample",
+    "sample_id",
+    "library_id",
+    "orig.ident",
+    "donor",
+    "donor_id",
+    "dataset",
+    "dataset_id",
+    "study",
+)
+_LEAST_MEAN_BATCH = 20
 
 
 @dataclass(frozen=True)
@@ -105,6 +120,18 @@ def _check_not_a_measurement(key: str, labels: pd.Categorical) -> None:
             "or a measurement. batch_key takes labels, and cannot regress a number out. If these do name batches, "
             "convert the column with .astype('category')."
         )
+
+
+def obvious_batch_column(adata: AnnData) -> str | None:
+    """Return a complete column of several batches, under a name that can mean nothing else."""
+    names = {str(name).lower(): name for name in adata.obs.columns}
+    for name in (names[usual] for usual in _BATCH_COLUMNS if usual in names):
+        values = column(adata.obs, name)
+        if pd.api.types.is_float_dtype(values.dtype) or values.isna().any():
+            continue
+        if 1 < values.nunique() <= adata.n_obs / _LEAST_MEAN_BATCH:
+            return name
+    return None
 
 
 def as_batches(labels: pd.Categorical) -> Batches:

@@ -71,6 +71,8 @@ class Result:
     coverage: float | None = None
     projected: bool = False
     novelty: NDArray[np.float32] | None = None
+    assays: NDArray[np.int64] | None = None
+    """For projected batches, the model's assay that each was taken for."""
 
 
 def store_result(result: Result, key: str, params: Mapping[str, Any]) -> None:
@@ -90,6 +92,7 @@ def store_result(result: Result, key: str, params: Mapping[str, Any]) -> None:
             "n_cells": np.bincount(batches.codes),
             "squares": _squares(result.H, batches.codes, len(batches)),
             "values": result.values,
+            "assays": result.assays,
         }
     if len(gaps := np.flatnonzero(~counts.measured.all(axis=0))):
         entry[_UNMEASURED] = {
@@ -147,10 +150,15 @@ def load_model(data: Data | Model, key: str = DEFAULT_KEY) -> Model:
     return read_model_entry(_entry(fitted, key), f"uns[{key!r}]")
 
 
+def fit_keys(data: Data | Model) -> list[str]:
+    """Return the keys of an input's fits."""
+    entries = [entry for adata in objects_of(data) for entry in getattr(adata, "uns", {}).items()]
+    return list(dict.fromkeys(name for name, entry in entries if is_model_entry(entry)))
+
+
 def model_for(data: Data | Model, key: str) -> Model:
     """Return the model that a call which writes to `key` means: the fit of that key, the only one or the default."""
-    entries = [entry for adata in objects_of(data) for entry in getattr(adata, "uns", {}).items()]
-    keys = {name for name, entry in entries if is_model_entry(entry)}
+    keys = fit_keys(data)
     return load_model(data, key if key in keys else keys.pop() if len(keys) == 1 else DEFAULT_KEY)
 
 
@@ -183,6 +191,8 @@ class StoredResult:
     """What the matrix held, for each of `batches`."""
     totals: NDArray[np.float32] | None
     """Each cell's total in the fitted matrix. Release 0.1.0 did not store these, and a user may have dropped them."""
+    assays: NDArray[np.int64]
+    """The model's assay that each of `batches` has, or -1 where a projection of release 0.1.0 left it open."""
 
     @property
     def projected(self) -> bool:
@@ -210,25 +220,26 @@ def load_result(data: Data, key: str = DEFAULT_KEY) -> StoredResult:
     names = pd.api.types.union_categoricals(labels)
     if H.shape[1] != model.n_comps or not np.isfinite(H).all() or (names.codes < 0).any():
         raise _stale(key, "cells were added after the fit")
-    *recorded, values = _recorded(objects[0].uns[key], model)
+    *recorded, values, assays = _recorded(objects[0].uns[key], model)
     totals = None
     if all(total_key(key) in adata.obs.columns for adata in objects):
         totals = np.concatenate([column(adata.obs, total_key(key)).to_numpy(np.float32) for adata in objects])
-    return StoredResult(model, H, _recognised(key, names, H, *recorded), objects, params, values, totals)
+    return StoredResult(model, H, _recognised(key, names, H, *recorded), objects, params, values, totals, assays)
 
 
 def _squares(H: NDArray, codes: NDArray, n_batches: int) -> NDArray[np.float64]:
     return np.stack([np.bincount(codes, factor.astype(float) ** 2, n_batches) for factor in H.T], axis=1)
 
 
-def _recorded(entry: Any, model: Model) -> tuple[pd.Index, NDArray, NDArray, NDArray]:
-    """Return the batches of a result, their sizes, the sums of squares of their H, and their kinds of values."""
+def _recorded(entry: Any, model: Model) -> tuple[pd.Index, NDArray, NDArray, NDArray, NDArray]:
+    """Return the batches of a result, their sizes, the sums of squares of their H, their kinds of values and assays."""
     projected, wanted = entry.get(_PROJECTED, {}), ("batches", "n_cells", "squares")
     if not all(name in projected for name in wanted):  # concatenating drops the parts that differ
-        return model.batches, model.n_cells, model.A.diagonal(axis1=1, axis2=2), model.values
+        return model.batches, model.n_cells, model.A.diagonal(axis1=1, axis2=2), model.values, model.assays
     names, n_cells, squares = (np.asarray(projected[name]) for name in wanted)
     values = np.asarray(projected.get("values", [model.values[0]] * len(names)), object)
-    return pd.Index(names.astype(object), dtype=object), n_cells, squares, values
+    assays = np.asarray(projected.get("assays", [-1 if model.assays.any() else 0] * len(names)))
+    return pd.Index(names.astype(object), dtype=object), n_cells, squares, values, assays
 
 
 def _recognised(

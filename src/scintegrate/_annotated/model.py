@@ -18,13 +18,19 @@ from .._inmf.liger.centroid import CentroidAlignment
 from .._inmf.liger.quantile import QuantileAlignment
 from .._inmf.model import Model
 from .._inmf.preprocess.detection import Detection
+from .._reference.classifier import Classifier
+from .._reference.profiles import Profiles
+from .._reference.reference import GeneEvidence, GeneSpace, LabelSet, Reference
 
 FORMAT_VERSION = 2
 
 
 @dataclass(frozen=True)
 class Field:
-    """One stored key: a scalar, an array with these axes, or with `Mapping` a group that names its own type."""
+    """One stored key: a scalar, an array with these axes, or with `Mapping` a group that names its own type.
+
+    A `list` is a group of such groups, numbered from "0". An array of `np.generic` keeps the type that it has.
+    """
 
     type: type
     axes: str = ""
@@ -82,6 +88,7 @@ MODEL = {
     "alignment": Field(Mapping),
     "stability": Field(np.float64, "factors", optional=True),
     "detection": Field(Mapping, optional=True),
+    "reference": Field(Mapping, optional=True),
 }
 GROUPS: dict[str, tuple[type, dict[str, Field]]] = {
     "anchored": (
@@ -135,6 +142,65 @@ GROUPS: dict[str, tuple[type, dict[str, Field]]] = {
         QuantileAlignment,
         {"quantiles": Field(np.float32, "factors quantiles factors"), "scales": Field(np.float32, "factors")},
     ),
+    "reference": (
+        Reference,
+        {
+            "embedding": Field(np.float32, "sampled embedded"),
+            "genes": Field(Mapping, optional=True),
+            "labels": Field(list),
+            "basis": Field(str, optional=True),
+            "layout": Field(np.float32, "sampled plane", optional=True),
+        },
+    ),
+    "gene_space": (
+        GeneSpace,
+        {
+            "names": Field(pd.Index, "compared"),
+            "means": Field(np.float32, "compared"),
+            "columns": Field(np.int64, "genes"),
+            "assay": Field(int),
+        },
+    ),
+    "label_set": (
+        LabelSet,
+        {
+            "key": Field(str),
+            "names": Field(np.generic, "labels"),
+            "ordered": Field(bool),
+            "codes": Field(np.int32, "sampled"),
+            "evidence": Field(Mapping, optional=True),
+        },
+    ),
+    "evidence": (
+        GeneEvidence,
+        {
+            "learned": Field(np.int64, "learned"),
+            "classifier": Field(Mapping),
+            "sharpness": Field(float),
+            "profiles": Field(Mapping),
+        },
+    ),
+    "classifier": (
+        Classifier,
+        {
+            "mean": Field(np.float32, "read"),
+            "axes": Field(np.float32, "read discriminants"),
+            "weights": Field(np.float32, "discriminants learned"),
+            "bias": Field(np.float32, "learned"),
+            "centres": Field(np.float32, "learned discriminants"),
+            "factors": Field(np.float32, "read covariance"),
+            "noise": Field(np.float32, "read"),
+        },
+    ),
+    "profiles": (
+        Profiles,
+        {
+            "levels": Field(np.float16, "profiles compared"),
+            "owners": Field(np.int64, "profiles"),
+            "ceiling": Field(np.float32, "compared"),
+            "several_batches": Field(bool),
+        },
+    ),
 }
 _TAGS = {kind: tag for tag, (kind, _) in GROUPS.items()}
 
@@ -153,13 +219,21 @@ def _write(part: Any, fields: Mapping[str, Field]) -> dict[str, Any]:
         if (value := getattr(part, field.attribute or key)) is None:
             continue
         if field.type is Mapping:
-            entry[key] = {"type": (tag := _TAGS[type(value)]), **_write(value, GROUPS[tag][1])}
+            entry[key] = _write_group(value)
+        elif field.type is list:
+            entry[key] = {str(place): _write_group(each) for place, each in enumerate(value)}
         else:
             entry[key] = _converted(value, object if field.type is pd.Index else field.type, field)
     return entry
 
 
+def _write_group(part: Any) -> dict[str, Any]:
+    return {"type": (tag := _TAGS[type(part)]), **_write(part, GROUPS[tag][1])}
+
+
 def _converted(value: Any, kind: type, field: Field) -> Any:
+    if kind is np.generic:
+        kind = np.asarray(value).dtype.type if np.asarray(value).dtype.kind in "bi" else object
     return np.asarray(value, kind) if field.axes else kind(np.asarray(value).item())
 
 
@@ -170,6 +244,9 @@ def _read(entry: Mapping[str, Any], kind: type, fields: Mapping[str, Field], siz
             continue
         if field.type is Mapping:
             value = _read(entry[key], *GROUPS[entry[key]["type"]], sizes)
+        elif field.type is list:
+            groups = [entry[key][str(place)] for place in range(len(entry[key]))]
+            value = [_read(group, *GROUPS[group["type"]], dict(sizes)) for group in groups]
         elif field.type is pd.Index:
             value = pd.Index(np.asarray(entry[key], object), dtype=object)
         else:

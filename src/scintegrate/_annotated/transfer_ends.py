@@ -1,6 +1,7 @@
 """The two ends of a transfer through an embedding: which cells they are, and which embedding they share."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -8,9 +9,11 @@ import pandas as pd
 from anndata import AnnData
 from numpy.typing import NDArray
 
+from .._inmf.model import Model
 from .batches import as_names, column
 from .checks import check_key, check_not_backed_view, listed
 from .counts import Data, datasets_of
+from .embeddings import read_embedding
 from .inmf import DEFAULT_KEY, embedding_key, load_model, load_result, same_space
 from .model import is_model_entry
 
@@ -28,10 +31,10 @@ class EmbeddedCells:
         """The key of the fit that made the embedding, if it is one of ours."""
         return _fit_of(self.adata, self.use_rep)
 
-    def coordinates(self) -> NDArray[np.float32]:
-        """Return the cells' rows of the embedding."""
-        whole = np.asarray(self.adata.obsm[self.use_rep], np.float32)
-        return whole if len(self.rows) == len(whole) else whole[self.rows]
+    @cached_property
+    def embedding(self) -> NDArray[np.float32]:
+        """The coordinates of all the object's cells."""
+        return read_embedding(self.adata, self.use_rep).astype(np.float32, copy=False)
 
 
 def find_ends(data: Data, source: Any, target: Any, use_rep: str | None) -> tuple[EmbeddedCells, EmbeddedCells]:
@@ -46,7 +49,18 @@ def find_ends(data: Data, source: Any, target: Any, use_rep: str | None) -> tupl
         taking = EmbeddedCells(taker, np.setdiff1d(taking.rows, giving.rows), target_rep)
     if not len(giving.rows) or not len(taking.rows):
         raise ValueError(f"The source has {len(giving.rows)} cells and the target {len(taking.rows)}. Both need some.")
+    if giving.embedding.shape[1] != taking.embedding.shape[1]:
+        raise ValueError(f"obsm[{target_rep!r}] must be of one width in the source and the target.")
     return giving, taking
+
+
+def find_placed(data: Data, target: Any, use_rep: str | None, model: Model) -> EmbeddedCells:
+    """Return the cells that `target` means, in the embedding that a projection on the model gave them."""
+    adata = _owner(data, target, "target")
+    for name in _candidates(adata) if use_rep is None else [use_rep]:
+        if (key := _fit_of(adata, name)) and same_space(load_result(adata, key).model, model):
+            return _cells(data, adata, target, name, "target")
+    raise ValueError("The target has no embedding from this model. Place it with si.tl.project(target, model).")
 
 
 def _owner(data: Data, which: Any, argument: str) -> AnnData:

@@ -14,6 +14,8 @@ from .preprocess.detection import Detection
 if TYPE_CHECKING:
     import pandas as pd
 
+    from .._reference.reference import Reference
+
 Alignment = AnchoredAlignment | CentroidAlignment | QuantileAlignment
 
 
@@ -53,6 +55,8 @@ class Model:
         For a consensus, how well the starts agreed on each factor.
     detection
         How often every gene of the input was detected, by which a query's padding is recognised.
+    reference
+        From `get.model(labels=, basis=)`: sampled coordinates, labels and layout, and each label's genes.
     """
 
     flavor: str
@@ -77,6 +81,7 @@ class Model:
     alignment: Alignment
     stability: NDArray[np.float64] | None = None
     detection: Detection | None = None
+    reference: "Reference | None" = None
 
     @property
     def n_comps(self) -> int:
@@ -92,4 +97,7 @@ class Model:
         sizes = (
             f"{self.n_comps} factors, {len(self.genes)} genes, {len(self.batches)} batches, {self.n_cells.sum()} cells"
         )
+        if self.reference is not None:
+            held = [*(labels.key for labels in self.reference.labels), self.reference.basis]
+            sizes += f", with {' and '.join(repr(name) for name in held if name)}"
         return f"Model({self.flavor}: {sizes}, {'converged' if self.converged else 'not converged'})"

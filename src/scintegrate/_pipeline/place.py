@@ -1,18 +1,22 @@
 """New cells in an existing model: projecting them, or extending the model with them."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import cache
 from typing import Any
 
 import numpy as np
+from anndata import AnnData
 from numpy.typing import NDArray
 
+from .._annotated.batches import BatchKey, obvious_batch_column
 from .._annotated.checks import check_key, listed
 from .._annotated.counts import Counts, Data, read_counts
 from .._annotated.gene_names import differing_form
 from .._annotated.inmf import Result, find_genes
+from .._annotated.labels import Annotation
 from .._inmf.anchored.embedding import AnchoredAlignment
 from .._inmf.anchored.novelty import find_novelty
 from .._inmf.flavors import FLAVORS
@@ -23,9 +27,12 @@ from .._inmf.solve.problem import Factors, Problem, Sums
 from .._inmf.solve.solution import no_rescaling
 from .._inmf.solve.solver import Fit
 from .._inmf.stages import Factorised, Scaled
+from .._numerics.layout import place_in_layout
 from .._numerics.neighbors import unit_rows
 from .._numerics.products import padded
+from .._reference.labelling import MOST_NOVEL
 from .._warnings import warn
+from .annotate import Query, QueryGenes, annotate
 from .factorise import converge
 from .options import Options
 from .read import Input, open_input
@@ -50,22 +57,29 @@ class _Query:
         return Result(self.source.counts, self.columns, model, H, embedding, totals, values, self.coverage, **others)
 
 
-def project(data: Data, model: Model, options: Options) -> Result:
+def project(data: Data, model: Model, options: Options) -> tuple[Result, Annotation]:
     """Solve new cells against W alone, and align each of their batches with the model."""
-    counts = read_counts(data, options.batch_key, options.layer, options.measured)
+    counts = read_counts(data, _query_batch_key(data, model, options.batch_key), options.layer, options.measured)
     with _read_query(counts, model, options, fitted=False) as query:
-        scaled, rng, novelty = query.scaled, options.generator, None
+        scaled, rng = query.scaled, options.generator
         problem = scaled.problem(model.n_comps, options.penalties(counts.batches))
         factors = Factors.of_shared(model.W, problem.n_live)
         new = Factorised(scaled, problem, factors, no_rescaling(model.n_comps), fitted=False)
         H, embedding, _ = model.alignment.place(new, query.counterparts, rng)
-        if isinstance(known := model.alignment, AnchoredAlignment) and len(known.bases) == 1:
+
+        @cache
+        def by_factors() -> NDArray | None:
+            if not isinstance(known := model.alignment, AnchoredAlignment) or len(known.bases) > 1:
+                return None
             centre = known.coordinates.centres[0]
-            novelty = find_novelty(scaled.cells, problem, embedding, known.bases[0], centre, rng, scaled.pool)
-    return query.result(model, H, embedding, projected=True, novelty=novelty)
+            return find_novelty(scaled.cells, problem, embedding, known.bases[0], centre, rng, scaled.pool)
+
+        annotation = _annotation(model, query, H, embedding, by_factors)
+        novelty = annotation.columns[0].calls.novelty if annotation.columns else by_factors()
+    return query.result(model, H, embedding, projected=True, novelty=novelty, assays=scaled.assays), annotation
 
 
-def extend(data: Data, model: Model, options: Options) -> Result:
+def extend(data: Data, model: Model, options: Options) -> tuple[Result, Annotation]:
     """Refit W with new batches and the model's sums, and align the new batches with the model and each other."""
     counts = read_counts(data, options.batch_key, options.layer, options.measured)
     if len(known := counts.batches.names.intersection(model.batches)):
@@ -81,7 +95,38 @@ def extend(data: Data, model: Model, options: Options) -> Result:
         fit = converge(query.scaled, problem, start, options)
         new = Factorised(query.scaled, problem, fit.factors, no_rescaling(model.n_comps), fitted=True)
         H, embedding, alignment = model.alignment.place(new, query.counterparts, options.generator)
-    return query.result(_extended(model, query, problem, fit, alignment), H, embedding)
+        annotation = _annotation(model, query, H, embedding, lambda: None)
+    return query.result(_extended(model, query, problem, fit, alignment), H, embedding), annotation
+
+
+def _query_batch_key(data: Data, model: Model, batch_key: BatchKey) -> BatchKey:
+    """Return the caller's key, or else a column whose name says that it holds the batches."""
+    if batch_key is not None or not isinstance(data, AnnData) or (found := obvious_batch_column(data)) is None:
+        return batch_key
+    if model.detection is None:  # a model of release 0.1.0 places cells where it always did
+        logger.info("The query is taken for one batch. If obs[%r] holds its batches, pass that as batch_key.", found)
+        return None
+    logger.info("Taking obs[%r] for the query's batches. Pass batch_key=[] if it is one batch.", found)
+    return found
+
+
+def _annotation(
+    model: Model, query: _Query, H: NDArray, embedding: NDArray, by_factors: Callable[[], NDArray | None]
+) -> Annotation:
+    """Label the cells and lay them out, as far as the model can."""
+    if (reference := model.reference) is None:
+        return Annotation([])
+
+    def novelty() -> NDArray:
+        return np.where(H.any(axis=1), 0 if (scores := by_factors()) is None else scores, MOST_NOVEL)
+
+    genes, pool = QueryGenes.of_blocks(query.source, query.scaled.cells, query.scaled.assays, model), query.scaled.pool
+    columns = annotate(
+        reference, Query(embedding, np.arange(len(embedding)), genes, bool(model.assays.any()), novelty), pool
+    )
+    if reference.layout is None:
+        return Annotation(columns)
+    return Annotation(columns, reference.basis, place_in_layout(reference.embedding, reference.layout, embedding, pool))
 
 
 @contextmanager

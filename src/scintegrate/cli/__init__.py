@@ -7,9 +7,9 @@ import warnings
 from collections.abc import Sequence
 
 from .. import __version__
-from . import _demo, _integrate, _match
+from . import _annotate, _demo, _integrate, _match, _reference
 
-_SUBCOMMANDS = [_demo, _integrate, _match]
+_SUBCOMMANDS = [_demo, _integrate, _match, _reference, _annotate]
 
 
 def build_parser() -> argparse.ArgumentParser:

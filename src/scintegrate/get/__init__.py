@@ -13,6 +13,7 @@ from ._factors import (
 )
 from ._matching import joint, matching, pairs
 from ._model import model
+from ._unknown import unknown
 
 __all__ = [
     "Model",
@@ -27,5 +28,6 @@ __all__ = [
     "matching",
     "model",
     "pairs",
+    "unknown",
     "usage",
 ]

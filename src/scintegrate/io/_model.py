@@ -65,3 +65,8 @@ def load_model(path: str | os.PathLike[str]) -> Model:
     if _GROUP not in root:
         raise ValueError(f"{path} is no model file. For a fitted AnnData, use si.get.model(si.io.open(path)).")
     return read_model_entry(read_elem(root[_GROUP]), str(path))
+
+
+def given_model(model: Model | Data | str | os.PathLike[str], key: str) -> Model:
+    """Return the model that an argument means: a model, its file, or a fitted input."""
+    return load_model(model) if isinstance(model, str | os.PathLike) else model_for(model, key)

@@ -7,6 +7,7 @@ Every function takes `ax`, the axes to draw in, which a plot of several panels d
 from ._cells import composition, integration
 from ._factors import factor, factor_association, factor_specificity, factors_by_cluster
 from ._fit import convergence, selected_genes, suggest_k
+from ._mapping import mapping
 from ._matching import confidence, matching, neighborhood_overlap, transfer_confusion
 from ._metrics import by_label, metrics
 
@@ -20,6 +21,7 @@ __all__ = [
     "factor_specificity",
     "factors_by_cluster",
     "integration",
+    "mapping",
     "matching",
     "metrics",
     "neighborhood_overlap",

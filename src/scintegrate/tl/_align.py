@@ -78,7 +78,7 @@ def align(
             alignment = fit_quantiles(H[codes == leader], pool)
             embedding = align_quantiles(H, codes, alignment, pool, reference=leader)
 
-    entry, done = model_entry(replace(result.model, alignment=alignment)), 0
+    entry, done = model_entry(replace(result.model, alignment=alignment, reference=None)), 0
     for adata in result.objects:
         adata.obsm[embedding_key(key)] = embedding[done : (done := done + adata.n_obs)]
         adata.uns[key] = {"params": dict(adata.uns[key]["params"]), **entry}

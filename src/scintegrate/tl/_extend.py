@@ -6,16 +6,18 @@ from typing import Any
 from .._annotated.batches import BatchKey
 from .._annotated.checks import Seed
 from .._annotated.counts import Data, Measured, copy_of
-from .._annotated.inmf import DEFAULT_KEY, model_for, store_result
+from .._annotated.inmf import DEFAULT_KEY, store_result
+from .._annotated.labels import store_annotation
 from .._inmf.model import Model
 from .._pipeline import place
 from .._pipeline.options import MAX_ITER, MIN_COVERAGE, TOL, Lam, Options
 from .._pipeline.values import Values
+from ..io._model import given_model
 
 
 def extend(
     data: Data,
-    model: Model | Data,
+    model: Model | Data | str | os.PathLike[str],
     *,
     batch_key: BatchKey = None,
     lam: Lam | None = None,
@@ -46,7 +48,7 @@ def extend(
     data
         The new batches' raw counts, in any form that :func:`inmf` takes.
     model
-        A model, or a fitted AnnData. It is not changed.
+        A model, the path of its file, or a fitted AnnData. It is not changed.
     batch_key
         The new batches, whose names must be new to the model.
     lam
@@ -59,7 +61,7 @@ def extend(
     Returns
     -------
     `None`, or a copy. Sets the fields that :func:`inmf` does. :func:`~scintegrate.get.model` then gives the extended
-    model, with the old batches first.
+    model, with the old batches first. Labels and a layout stay in it, and the new cells get them as in :func:`project`.
 
     Examples
     --------
@@ -70,7 +72,9 @@ def extend(
     >>> list(si.get.model(new).batches)
     ['batch0', 'batch1', 'batch2']
     """
-    options, model = Options.of(locals()), model_for(model, key_added)
+    options, model = Options.of(locals()), given_model(model, key_added)
     data = copy_of(data) if copy else data
-    store_result(place.extend(data, model, options), key_added, options.params("max_iter", "tol", extended=True))
+    result, annotation = place.extend(data, model, options)
+    store_result(result, key_added, options.params("max_iter", "tol", extended=True))
+    store_annotation(result.counts, annotation)
     return data if copy else None

@@ -1,16 +1,22 @@
 """Transferring labels and measurements between cells that have been linked."""
 
+import os
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 from .._annotated.checks import MOST_NEIGHBORS, check_count, check_key_added
 from .._annotated.counts import Data
+from .._annotated.inmf import DEFAULT_KEY
+from .._annotated.labels import dtype_of, source_labels, store_labels, transferred_key
 from .._annotated.matched_route import matched_route, named_ends
-from .._annotated.neighbor_route import neighbor_route
 from .._annotated.transfer import carry
-from .._annotated.transfer_ends import find_ends
+from .._annotated.transfer_ends import find_ends, find_placed
+from .._inmf.model import Model
 from .._numerics.threads import thread_pool
+from .._pipeline.annotate import N_NEIGHBORS
+from .._pipeline.transfer import column_reference, labels_from, neighbor_route, transfer_labels
+from ..io._model import given_model
 
 
 def transfer(
@@ -21,7 +27,7 @@ def transfer(
     target: Any = None,
     layer: str | None = None,
     use_rep: str | None = None,
-    n_neighbors: int = 20,
+    n_neighbors: int = N_NEIGHBORS,
     unknown: bool = True,
     matching_key: str | None = None,
     n_jobs: int | None = None,
@@ -30,7 +36,8 @@ def transfer(
     """Carry labels, features or a matrix to other cells, through a soft matching or a shared embedding.
 
     Every target cell draws on the source cells nearest to it, whether or not it has a partner, so the two sides may
-    differ in size and in composition.
+    differ in size and in composition. After :func:`inmf` or :func:`project`, labels within one assay rest mainly on
+    both sides' counts, and are those that a model with these labels would give.
 
     Parameters
     ----------
@@ -41,7 +48,8 @@ def transfer(
         voted on), a feature, an `obsm` key, a layer or `"X"`. A list names features.
     source, target
         Names of modalities or data sets. For an AnnData: one or more of its batches, a boolean mask of its cells, or
-        another AnnData, such as the reference. By default the target is the rest of an AnnData, or the only modality
+        another AnnData, such as the reference. The source may also be a model with labels, or the path of its
+        `.h5` file. By default the target is the rest of an AnnData, or the only modality
         that was matched with the source, or the only other data set.
     layer
         The layer to read features from, in place of `X`, or `"raw"`.
@@ -67,7 +75,9 @@ def transfer(
     `obs[key_added]` or `obsm[key_added]`
         A column or one feature goes to `obs`. A matrix goes to `obsm`, and a list of features too, as a table.
     `obs[f"{key_added}_confidence"]`
-        From 0 to 1: the trust in the cell's matches, times the winning label's share of their votes.
+        For a label, the chance that it is right. For values, the trust in the cell's matches, from 0 to 1.
+    `obs[f"{key_added}_unknown"]`
+        For labels in an embedding, the groups of unknown cells that :func:`~scintegrate.get.unknown` describes.
 
     Examples
     --------
@@ -82,10 +92,24 @@ def transfer(
     """
     if key_added is not None:
         check_key_added(key_added)
-    source, target = named_ends(data, source, target, matching_key)
-    route = matched_route(data, source, target, use_rep, matching_key)
-    if route is None:
-        check_count("n_neighbors", n_neighbors, most=MOST_NEIGHBORS)
+    check_count("n_neighbors", n_neighbors, most=MOST_NEIGHBORS)
+    if isinstance(source, Model | os.PathLike) or (isinstance(source, str) and source.endswith(".h5")):
+        if layer is not None or matching_key is not None:
+            raise ValueError("A model carries only its labels, so layer and matching_key do not apply.")
+        reference = column_reference(model := given_model(source, DEFAULT_KEY), key)
+        taking, dtype = find_placed(data, target, use_rep, model), dtype_of(reference.labels[0])
         with thread_pool(n_jobs) as pool:
-            route = neighbor_route(*find_ends(data, source, target, use_rep), n_neighbors, pool)
-    carry(route if unknown else replace(route, novel=None), key, layer, key_added)
+            labelled = labels_from(reference, taking, n_neighbors, pool, projected=True)
+    else:
+        source, target = named_ends(data, source, target, matching_key)
+        if (route := matched_route(data, source, target, use_rep, matching_key)) is not None:
+            carry(route if unknown else replace(route, novel=None), key, layer, key_added)
+            return
+        giving, taking = find_ends(data, source, target, use_rep)
+        with thread_pool(n_jobs) as pool:
+            if not isinstance(key, str) or (labels := source_labels(giving.adata, key, layer)) is None:
+                carry(neighbor_route(giving, taking, n_neighbors, pool), key, layer, key_added)
+                return
+            labelled, dtype = transfer_labels(giving, taking, key, labels, n_neighbors, pool), labels.dtype
+    name = key_added or transferred_key(labelled.labels.key)
+    store_labels(taking.adata, slice(None), labelled, name, dtype, unknown=unknown)

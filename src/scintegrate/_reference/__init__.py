@@ -1,0 +1,1 @@
+"""Labelling cells from an annotated reference, on arrays."""
