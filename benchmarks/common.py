@@ -25,9 +25,9 @@ def timed(function, *arguments, **options):
     return time.perf_counter() - start, result
 
 
-def in_new_process(code, **environment):
+def in_new_process(code, python=sys.executable, **environment):
     """Return the seconds, the peak resident GiB and the output of a whole Python process."""
-    command = [sys.executable, "-W", "ignore", "-c", code + _PEAK]
+    command = [python, "-W", "ignore", "-c", code + _PEAK]
     seconds, done = timed(
         subprocess.run, command, stdout=subprocess.PIPE, text=True, check=True, env=os.environ | environment
     )

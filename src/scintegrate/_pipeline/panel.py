@@ -1,7 +1,6 @@
 """The metrics of the LIGER2 paper for one embedding, as calls to scib-metrics that share their intermediate results."""
 
 import logging
-import random
 import threading
 import warnings
 from collections.abc import Iterator
@@ -14,6 +13,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from .._numerics.clusters import leiden
 from .._numerics.mixing import fair_neighbors
 from .._numerics.neighbors import Neighbors, nearest
 from .._numerics.scores import UndefinedError, best_f1, cycle_conservation
@@ -26,7 +26,7 @@ _GRAPH_NEIGHBORS, _KBET_NEIGHBORS, _LISI_NEIGHBORS = 15, 50, 90
 _RESOLUTIONS = np.arange(1, 11) / 5
 _LEIDEN_SEED = 42
 _LISI_CELLS = 5000
-_global_state = threading.Lock()  # igraph's random numbers, and scib-metrics' log
+_log_lock = threading.Lock()
 
 
 def load_scib() -> ModuleType:
@@ -103,18 +103,7 @@ class Panel:
     @cached_property
     def _clusterings(self) -> list[NDArray[np.intp]]:
         # scib-metrics does not hand out its clusters, so NMI, ARI and F1 share this one sweep, made with its settings.
-        import igraph
-
-        graph = igraph.Graph.Weighted_Adjacency(self._graph(_GRAPH_NEIGHBORS).knn_graph_connectivities, "directed")
-        graph.to_undirected(mode="each")
-        clusterings = []
-        with _global_state:
-            for resolution in _RESOLUTIONS:
-                igraph.set_random_number_generator(random.Random(_LEIDEN_SEED))
-                found = graph.community_leiden("modularity", weights="weight", resolution=resolution)
-                clusterings.append(np.asarray(found.membership))
-            igraph.set_random_number_generator(random)
-        return clusterings
+        return leiden(self._graph(_GRAPH_NEIGHBORS).knn_graph_connectivities, list(_RESOLUTIONS), _LEIDEN_SEED)
 
     @cached_property
     def _best_clustering(self) -> tuple[float, NDArray[np.intp]]:
@@ -225,7 +214,7 @@ def _scib_log() -> Iterator[list[str]]:
         messages.append(record.getMessage())
         return False
 
-    with _global_state:
+    with _log_lock:
         level = logger.level
         logger.setLevel(logging.INFO)
         logger.addFilter(collect)

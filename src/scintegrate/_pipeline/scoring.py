@@ -144,6 +144,11 @@ def mixing_table(points: NDArray, scored: Scored, pool: Pool) -> pd.DataFrame:
     return pd.DataFrame(columns, scored.labels.categories)
 
 
+def is_unmixed(table: pd.DataFrame) -> pd.Series:
+    """Mark the rows of a mixing table whose batches lie apart."""
+    return (table["mixing"] < _UNMIXED) | (table["least_mixing"] < _UNMIXED_BATCH)
+
+
 def label_report(points: NDArray, earlier: NDArray, scored: Scored, pool: Pool) -> pd.DataFrame:
     """Return the table of `metrics.by_label`, from the scored cells after integration and before it."""
     names, (batches, labels) = scored.labels.categories, scored.codes()
@@ -154,7 +159,7 @@ def label_report(points: NDArray, earlier: NDArray, scored: Scored, pool: Pool) 
     # Of several labels that it merged with, name the one that it has most neighbours from.
     own, other = np.arange(len(names)), np.where(rise > _MERGED, 1 + neighbors, rise).argmax(axis=1)
     rose = rise[own, other] > 0
-    table["unmixed"] = (table["mixing"] < _UNMIXED) | (table["least_mixing"] < _UNMIXED_BATCH)
+    table["unmixed"] = is_unmixed(table)
     table["other"] = pd.Categorical.from_codes(np.where(rose, other, -1), names)
     table["overlap_before"] = np.where(rose, before[own, other], np.nan)
     table["overlap_after"] = np.where(rose, after[own, other], np.nan)

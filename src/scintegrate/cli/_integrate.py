@@ -4,6 +4,8 @@ import argparse
 from pathlib import Path
 from typing import Any
 
+from ._report import cluster_and_lay_out, noting_warnings
+
 _FILE_COLUMN = "dataset"
 
 
@@ -31,15 +33,18 @@ def add_parser(subparsers: Any) -> argparse.ArgumentParser:
     add("--scratch-dir", type=Path, metavar="FOLDER", help="folder for scratch data (default: the system's)")
     add("--seed", type=int, dest="rng", metavar="N", help="random seed (default: 0)")
     add("--compression", choices=["gzip", "lzf"], help="for an .h5ad output")
+    add("--report", type=Path, metavar="FILE.html", help="also cluster and lay out, and write one page about it all")
     add("--overwrite", action="store_true", help="replace an existing output that is not the input")
     return parser
 
 
 def run(options: argparse.Namespace) -> None:
     """Open, fit and save."""
-    inputs, output = options.inputs, options.output
+    inputs, output, report = options.inputs, options.output, options.report
     if output.exists() and not options.overwrite and output.resolve() not in [path.resolve() for path in inputs]:
         raise FileExistsError(f"{output} exists. Pass --overwrite to replace it.")
+    if report is not None and report.exists() and not options.overwrite:
+        raise FileExistsError(f"{report} exists. Pass --overwrite to replace it.")
 
     from .. import io, tl
     from .._annotated.checks import listed
@@ -48,6 +53,10 @@ def run(options: argparse.Namespace) -> None:
     from ..io._write import check_output
 
     check_target(output, inputs)
+    if report is not None:
+        from ..pl import _report
+
+        _report.check_report(report)
     adata = io.open(inputs if len(inputs) > 1 else inputs[0], layer=options.layer, label=options.label)
     if not options.batch_key and files_key(adata) != options.label:
         raise ValueError(
@@ -56,6 +65,11 @@ def run(options: argparse.Namespace) -> None:
     check_output(adata, output)
     passed = "assay_key values flavor n_comps lam n_top_genes max_iter n_jobs memory_limit scratch_dir rng".split()  # noqa: SIM905
     settings = {name: value for name in passed if (value := getattr(options, name)) is not None}
-    tl.inmf(adata, options.batch_key or options.label, **settings)
+    with noting_warnings() as noted:
+        tl.inmf(adata, options.batch_key or options.label, **settings)
+        stored = "" if report is None else f", {cluster_and_lay_out(adata, settings)}"
     io.write(adata, output, compression=options.compression)
-    print(f"Wrote {adata.n_obs:,} cells to {output}, with the embedding in obsm['X_inmf'].")
+    print(f"Wrote {adata.n_obs:,} cells to {output}, with the embedding in obsm['X_inmf']{stored}.")
+    if report is not None:
+        _report.report(adata, report, warnings=noted, n_jobs=options.n_jobs)
+        print(f"Wrote {report}.")

@@ -10,6 +10,7 @@ from ._fit import convergence, selected_genes, suggest_k
 from ._mapping import mapping
 from ._matching import confidence, matching, neighborhood_overlap, transfer_confusion
 from ._metrics import by_label, metrics
+from ._report import report
 
 __all__ = [
     "by_label",
@@ -25,6 +26,7 @@ __all__ = [
     "matching",
     "metrics",
     "neighborhood_overlap",
+    "report",
     "selected_genes",
     "suggest_k",
     "transfer_confusion",

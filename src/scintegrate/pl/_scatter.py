@@ -9,10 +9,13 @@ from matplotlib.colors import to_rgba
 from numpy.typing import NDArray
 
 from .._annotated.checks import check_choice
+from .._numerics.threads import thread_pool
+from .._numerics.umap_layout import principal_plane, umap_layout
 from ._canvas import FONT, GREY, text
 
 Layout = Literal["umap", "tsne", "pca"]
 MOST_POINTS = 200_000  # more would only be drawn over
+_LAID_OUT_CELLS = 2000  # enough for a panel; the others are placed among them
 
 
 def basis_key(adata: AnnData, basis: str) -> str:
@@ -26,18 +29,13 @@ def lay_out(points: NDArray[np.float32], layout: Layout) -> NDArray[np.float32]:
     if points.shape[1] <= 2:
         return np.pad(points, [(0, 0), (0, 2 - points.shape[1])])
     if layout == "pca" or len(points) < 10:
-        centred = points - points.mean(axis=0)
-        return centred @ np.linalg.eigh(centred.T @ centred)[1][:, :-3:-1]
+        return principal_plane(points)
     if layout == "tsne":
         from sklearn.manifold import TSNE
 
         return TSNE(perplexity=min(30, len(points) / 4), max_iter=500, random_state=0).fit_transform(points)
-    import scanpy as sc
-
-    cells = AnnData(points)
-    sc.pp.neighbors(cells, use_rep="X", transformer="sklearn")
-    sc.tl.umap(cells, maxiter=200)
-    return cells.obsm["X_umap"]
+    with thread_pool(None) as pool:
+        return umap_layout(points, _LAID_OUT_CELLS, np.random.default_rng(0), pool)
 
 
 def drawing_order(n_cells: int) -> NDArray[np.intp]:

@@ -1,6 +1,7 @@
 """Tools that integrate experiments."""
 
 from ._align import align
+from ._cluster import cluster, layout
 from ._consensus import consensus_inmf
 from ._extend import extend
 from ._factor_association import factor_association
@@ -13,11 +14,13 @@ from ._transfer import transfer
 
 __all__ = [
     "align",
+    "cluster",
     "consensus_inmf",
     "extend",
     "factor_association",
     "factor_markers",
     "inmf",
+    "layout",
     "project",
     "suggest_k",
     "synmatch",

@@ -1,0 +1,118 @@
+"""Clusters and a layout beside scanpy's and brisc's. Linux only. Needs harmonypy, and brisc for that peer.
+
+    python benchmarks/overview.py ATLAS.h5ad [--only quality ours brisc scanpy]
+
+The atlas is from make_atlas.py. `quality` first cuts the rarest type that is distinct down to 0.1% of the cells.
+"""
+
+import argparse
+import sys
+import time
+
+import numpy as np
+import scanpy as sc
+from anndata import AnnData
+from atlas import HARMONY
+from common import in_new_process, run_sections, show, timed, votes, warm
+from scipy.spatial import KDTree
+from sklearn.metrics import f1_score, normalized_mutual_info_score
+
+import scintegrate as si
+from scintegrate._numerics.neighbors import nearest
+
+OURS = """
+import scintegrate as si
+adata = si.io.open({path!r})
+si.tl.inmf(adata, "batch")
+si.tl.cluster(adata)
+si.tl.layout(adata)
+"""
+SCANPY = (
+    HARMONY.replace("harmonypy.run", "result = harmonypy.run")
+    + """
+import numpy as np
+corrected = np.asarray(result.Z_corr)
+adata.obsm["X_harmony"] = corrected if len(corrected) == adata.n_obs else corrected.T
+sc.pp.neighbors(adata, use_rep="X_harmony")
+sc.tl.leiden(adata, flavor="igraph", n_iterations=2)
+sc.tl.umap(adata)
+"""
+)
+BRISC = """
+from brisc import SingleCell
+cells = SingleCell({path!r}).skip_qc().hvg(batch_column="batch").normalize().pca(num_PCs=30)
+cells = cells.harmonize(batch_column="batch").neighbors(PC_key="harmony").shared_neighbors().cluster()
+cells.pacmap(PC_key="harmony")
+"""
+
+
+def whole_process(name, code, options, python=sys.executable):
+    warm(options.atlas)
+    seconds, peak, _ = in_new_process(code.format(path=options.atlas), python=python)
+    show(name, seconds=seconds, GiB=peak)
+
+
+def ours(options):
+    whole_process("scintegrate", OURS, options)
+
+
+def brisc(options):
+    whole_process("brisc", BRISC, options, options.brisc_python)
+
+
+def scanpy(options):
+    whole_process("scanpy + harmonypy", SCANPY, options)
+
+
+def plane_vote(layout, labels):
+    judged = np.arange(0, len(labels), 10)
+    return float(np.mean(votes(labels, KDTree(layout).query(layout[judged], 16)[1][:, 1:]) == labels[judged]))
+
+
+def quality(options):
+    """Against Leiden and UMAP on the graph of all cells, in the same embedding."""
+    si.tl.inmf(adata := si.io.open(options.atlas), "batch")
+    points, labels = adata.obsm["X_inmf"], adata.obs["cell_type"].to_numpy(str)
+    found = votes(labels, nearest(points[:20_000:2], points[1:20_000:2], k=15).indices * 2)
+    scores = f1_score(labels[1:20_000:2], found, labels=(names := np.unique(labels)), average=None, zero_division=0)
+    rare = min(names[scores > 0.95], key=lambda name: (labels == name).sum())
+    others, own = np.flatnonzero(labels != rare), np.random.default_rng(0).permutation(np.flatnonzero(labels == rare))
+    rows = np.sort(np.append(others, own[: len(others) // 999]))
+    cells, labels = AnnData(obs=adata.obs.iloc[rows][[]], obsm={"X_inmf": points[rows]}), labels[rows]
+
+    def report(name, start):
+        clusters = cells.obs["leiden"].to_numpy()
+        best = max(f1_score(labels == rare, clusters == each) for each in np.unique(clusters[labels == rare]))
+        nmi, vote = normalized_mutual_info_score(labels, clusters), plane_vote(cells.obsm["X_umap"], labels)
+        show(
+            name,
+            clusters=len(set(clusters)),
+            nmi=nmi,
+            **{f"F1 of {rare}": best},
+            vote=vote,
+            cpu=time.process_time() - start,
+        )
+
+    for seed in range(options.seeds):
+        start = time.process_time()
+        si.tl.cluster(cells, rng=seed)
+        si.tl.layout(cells, rng=seed)
+        report(f"scintegrate, seed {seed}", start)
+    show(
+        "seconds for resolutions",
+        one=timed(si.tl.cluster, cells)[0],
+        five=timed(si.tl.cluster, cells, [0.2, 0.5, 1, 2, 3])[0],
+    )
+    start = time.process_time()
+    sc.pp.neighbors(cells, use_rep="X_inmf")
+    sc.tl.leiden(cells, flavor="igraph", n_iterations=2)
+    sc.tl.umap(cells)
+    report("scanpy, on all cells", start)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("atlas")
+    parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--brisc-python", default=sys.executable, help="a Python that has brisc")
+    run_sections(parser, [quality, ours, brisc, scanpy])
