@@ -15,7 +15,7 @@ import scipy.sparse as sp
 from inmf_helpers import FLAVORS, embedding, fitted, with_matrix
 
 import scintegrate as si
-from scintegrate._blocks import columns, sources, store
+from scintegrate._blocks import columns, reader, sources, store
 from scintegrate._inmf.solve import solver
 
 pytestmark = pytest.mark.usefixtures("small_chunks")
@@ -174,6 +174,20 @@ def test_a_memory_limit_reckons_with_how_dense_the_cells_are():
     assert embedding(ad.AnnData(sparse, names), memory_limit="80MiB").shape == (4000, 5)
     with pytest.raises(MemoryError, match="memory_limit allows"):
         fitted(ad.AnnData(full, names), memory_limit="80MiB")
+
+
+def test_genes_of_a_large_input_are_chosen_on_a_sample_of_every_population(monkeypatch):
+    monkeypatch.undo()
+    adata = si.datasets.simulate_batches([9000, 3288, 100], n_genes=400, n_types=4, depth=400)
+    adata = adata[np.lexsort((adata.obs["cell_type"], adata.obs["batch"]))].copy()
+    best = si.pp.select_genes(adata, "batch", n_top_genes=40, copy=True).var["highly_variable"]
+    monkeypatch.setattr(reader, "_SAMPLED_CELLS", 3000)
+    monkeypatch.setattr(reader, "_SAMPLED_OF_A_BATCH", 500)
+    seen, total = [], reader.total_moments
+    monkeypatch.setattr(reader, "total_moments", lambda *arguments: seen.append(total(*arguments)) or seen[-1])
+    si.pp.select_genes(adata, "batch", n_top_genes=100)
+    assert seen[0].n_cells.tolist() == [2232, 744, 100]
+    assert adata.var["highly_variable"][best].all()
 
 
 def test_calls_from_threads(counts):

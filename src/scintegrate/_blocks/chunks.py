@@ -1,5 +1,6 @@
 """The jobs that read the input. Each takes one chunk of rows, so it can run on any thread or worker, or run again."""
 
+from collections import deque
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import pairwise
@@ -16,6 +17,7 @@ from .transform import Transform, add_moments
 
 _SHORTEST_CHUNK, _LONGEST_CHUNK, _CELLS_OF_A_BATCH = 4096, 65536, 256
 _CHUNKS_OF_A_SECTION = 16
+_SAMPLING_STEP = 1024
 
 
 @dataclass(frozen=True)
@@ -61,23 +63,25 @@ def plan_chunks(batches: NDArray[np.int32]) -> list[Chunk]:
 
 @dataclass(frozen=True)
 class ChunkMoments:
-    """The moments of the batches that occur in one chunk, and the totals of its cells."""
+    """The moments of the batches that occur in one chunk, and the totals of its cells. Cells not read have zeros."""
 
     start: int
     totals: NDArray[np.float32]
     batches: NDArray[np.int32]
+    n_cells: NDArray[np.int64]
     sums_and_squares: NDArray[np.float64]
     inverse_totals: NDArray[np.float64]
 
 
-def total_moments(parts: Iterable[ChunkMoments], n_cells: NDArray[np.int64], n_genes: int) -> Moments:
-    """Add up the chunks' moments."""
-    both, inverse_totals = np.zeros((len(n_cells), n_genes, 2)), np.zeros(len(n_cells))
-    totals = np.empty(n_cells.sum(), np.float32)
+def total_moments(parts: Iterable[ChunkMoments], sizes: NDArray[np.int64], n_genes: int) -> Moments:
+    """Add up the chunks' moments, for batches of these sizes."""
+    both, inverse_totals, n_cells = np.zeros((len(sizes), n_genes, 2)), np.zeros(len(sizes)), np.zeros_like(sizes)
+    totals = np.empty(sizes.sum(), np.float32)
     for part in parts:
         totals[part.start : part.start + len(part.totals)] = part.totals
         for batch, sums in zip(part.batches, part.sums_and_squares, strict=True):
             both[batch] += sums
+        n_cells[part.batches] += part.n_cells
         inverse_totals[part.batches] += part.inverse_totals
     return Moments(n_cells, both[..., 0], both[..., 1], inverse_totals, totals)
 
@@ -88,27 +92,36 @@ class _ChunkReader:
     def __init__(self, chunk: Chunk, n_genes: int) -> None:
         self._chunk = chunk
         present, self._slots = np.unique(chunk.batches, return_inverse=True)
-        totals, sums = np.empty(len(chunk.batches), np.float32), np.zeros((len(present), n_genes, 2))
-        self.moments = ChunkMoments(chunk.start, totals, present, sums, np.zeros(len(present)))
+        totals, sums = np.zeros(len(chunk.batches), np.float32), np.zeros((len(present), n_genes, 2))
+        n_cells, inverse_totals = np.zeros(len(present), np.int64), np.zeros(len(present))
+        self.moments = ChunkMoments(chunk.start, totals, present, n_cells, sums, inverse_totals)
 
-    def read(self, source: Source, transform: Transform, columns: NDArray | None) -> Iterator[Rows]:
-        chunk, done = self._chunk, 0
-        totals = np.empty(len(chunk.batches))
-        for part in source.read(chunk.start, chunk.start + len(chunk.batches)):
+    def read(
+        self, source: Source, transform: Transform, columns: NDArray | None, first: int, end: int
+    ) -> Iterator[Rows]:
+        chunk, moments, done = self._chunk, self.moments, first
+        totals, slots = np.empty(len(chunk.batches)), self._slots[first:end]
+        for part in source.read(chunk.start + first, chunk.start + end):
             cells = slice(done, done := done + part.n_cells)
             rows, totals[cells] = transform.apply(part, chunk.batches[cells], columns)
-            add_moments(*rows, self._slots[cells], self.moments.sums_and_squares)
+            add_moments(*rows, self._slots[cells], moments.sums_and_squares)
             yield rows
-        self.moments.totals[:] = totals
+        moments.totals[first:end] = totals = totals[first:end]
         inverse = np.divide(1, totals, out=np.zeros_like(totals), where=totals > 0)
-        self.moments.inverse_totals[:] = np.bincount(self._slots, inverse)
+        moments.inverse_totals[:] += np.bincount(slots, inverse, len(moments.batches))
+        moments.n_cells[:] += np.bincount(slots, minlength=len(moments.batches))
 
 
-def measure_chunk(transform: Transform, source: Source, chunk: Chunk) -> ChunkMoments:
-    """Return the moments of every gene."""
-    reader = _ChunkReader(chunk, source.shape[1])
-    for _ in reader.read(source, transform, None):
-        pass
+def measure_chunk(transform: Transform, shares: NDArray[np.float64], source: Source, chunk: Chunk) -> ChunkMoments:
+    """Return the moments of every gene, on about these shares of each batch's cells or more.
+
+    The cells are short runs at even steps, so that a sorted file shows all its populations, and reads stay sequential.
+    """
+    reader, size = _ChunkReader(chunk, source.shape[1]), len(chunk.batches)
+    step = size if (share := shares[chunk.batches].max()) >= 1 else _SAMPLING_STEP
+    for first in range(0, size, step):
+        end = min(first + int(np.ceil(step * share)), size)
+        deque(reader.read(source, transform, None, first, end), maxlen=0)
     return reader.moments
 
 
@@ -117,7 +130,7 @@ def cache_chunk(
 ) -> tuple[list[Piece], ChunkMoments]:
     """Store the selected genes' values, one piece for each batch, and return their moments."""
     reader = _ChunkReader(chunk, n_selected)
-    parts = list(reader.read(source, transform, columns))
+    parts = list(reader.read(source, transform, columns, 0, len(chunk.batches)))
 
     order = np.argsort(chunk.batches, kind="stable")
     lengths = np.concatenate([np.diff(part.indptr) for part in parts])

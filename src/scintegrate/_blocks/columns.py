@@ -1,6 +1,7 @@
 """Rows of a matrix that is stored by column."""
 
 from collections.abc import Iterator
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -54,13 +55,19 @@ class ColumnSource:
 
         # Every band draws on every cut, so cuts must grow with the bands, or their product would outgrow the data.
         self._cuts = list(pool.map(cut, matrix.ranges(0, self.shape[1], n_bands * _VALUES_OF_A_PART)))
+        # A sample reads a band a few rows at a time.
+        self._band = lru_cache(pool.size)(partial(_transposed_band, self._cuts))
 
     def read(self, start: int, stop: int, *, keep_nan: bool = False) -> Iterator[Rows]:
         """Yield these rows in order."""
         for band, first, end in overlaps(self._tops, start, stop):
-            # Copies, because each mapping of the scratch file holds a descriptor open.
-            parts = [tuple(each[at[band] : at[band + 1]].copy() for each in load()) for at, load in self._cuts]
-            indptr, (_, genes, values) = _regroup(parts, 0, _BAND_ROWS)
-            del parts
+            indptr, genes, values = self._band(band)
             stored, row = slice(indptr[first], indptr[end]), band * _BAND_ROWS + first
             yield checked_rows(indptr[first : end + 1], genes[stored], values[stored], self.shape[1], row, keep_nan)
+
+
+def _transposed_band(cuts: list[tuple[NDArray, Loader]], band: int) -> tuple[NDArray, NDArray, NDArray]:
+    # Copies, because each mapping of the scratch file holds a descriptor open.
+    parts = [tuple(each[at[band] : at[band + 1]].copy() for each in load()) for at, load in cuts]
+    indptr, (_, genes, values) = _regroup(parts, 0, _BAND_ROWS)
+    return indptr, genes, values

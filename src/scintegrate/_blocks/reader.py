@@ -23,6 +23,7 @@ from .store import Store
 from .transform import Transform, column_map
 
 logger = logging.getLogger("scintegrate")
+_SAMPLED_CELLS, _SAMPLED_OF_A_BATCH = 200_000, 2000  # a type of one cell in a thousand keeps 200
 
 
 @dataclass(frozen=True)
@@ -68,9 +69,12 @@ class Reader:
         finally:
             self._watch.check()  # a damaged file is the real cause of whatever else went wrong
 
-    def moments(self, transform: Transform) -> Moments:
-        """Read the matrix once, for the moments of every gene."""
-        return total_moments(self._measure(partial(measure_chunk, transform)), self._n_cells, self.source.shape[1])
+    def moments(self, transform: Transform, *, sampled: bool = False) -> Moments:
+        """Read the matrix once, for the moments of every gene. A large one may be `sampled`, but for small batches."""
+        shares = np.maximum(_SAMPLED_CELLS / len(self.batches), _SAMPLED_OF_A_BATCH / self._n_cells.clip(1))
+        shares[(shares > 0.5) | (not sampled)] = 1
+        parts = self._measure(partial(measure_chunk, transform, shares))
+        return total_moments(parts, self._n_cells, self.source.shape[1])
 
     def cells(self, transform: Transform, genes: NDArray[np.integer]) -> tuple[Cells, Moments]:
         """Read the matrix once, and keep these columns in compact blocks. A column of -1 is all zeros."""

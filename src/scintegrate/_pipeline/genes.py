@@ -84,7 +84,9 @@ def gene_rule(source: Input, flavor: str, batches: Sequence[Any] | None, combine
         if flavor == "liger":
             raise ValueError("flavor='liger' compares genes with Poisson sampling, so it needs counts.")
         flavor = "dispersion"  # the one ranking that assumes no particular scale
-    moments = source.reader.moments(source.kinds.transform(TARGET_SUMS[flavor], log=flavor == "dispersion"))
+    moments = source.reader.moments(
+        source.kinds.transform(TARGET_SUMS[flavor], log=flavor == "dispersion"), sampled=True
+    )
     return GeneRule(moments, voters, flavor, combine)
 
 

@@ -1,4 +1,4 @@
-"""The metrics of the LIGER2 paper for one embedding, as calls to scib-metrics that share their intermediate results."""
+"""The metrics of the LIGER2 paper for one embedding, as scib-metrics defines them, sharing intermediate results."""
 
 import logging
 import threading
@@ -14,9 +14,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._numerics.clusters import leiden
+from .._numerics.groups import group_chunks
 from .._numerics.mixing import fair_neighbors
 from .._numerics.neighbors import Neighbors, nearest
-from .._numerics.scores import UndefinedError, best_f1, cycle_conservation
+from .._numerics.scores import UndefinedError, best_f1, cycle_conservation, silhouette_widths
 from .._numerics.threads import Pool
 
 BIO = ("nmi", "ari", "silhouette_label", "clisi", "isolated_label_f1", "isolated_label_silhouette", "cell_cycle")
@@ -117,7 +118,7 @@ class Panel:
     def _label_silhouettes(self) -> NDArray[np.float64]:
         rows = self._truth.samples.silhouette if self._truth.samples else self._truth.rows
         labels = _several(self._truth.labels[rows], "label")
-        widths = (self._scib.utils.silhouette_samples(self._embedding[rows], labels) + 1) / 2
+        widths = (silhouette_widths(self._embedding[rows], labels, self._pool) + 1) / 2
         return np.bincount(labels, widths) / np.bincount(labels)
 
     def _labels_in_several_batches(self) -> None:
@@ -195,7 +196,12 @@ class Panel:
 
     def silhouette_batch(self) -> float:
         self._labels_in_several_batches()
-        return self._scib.silhouette_batch(self.points, self._label_codes, self._batches)
+        scores = [
+            1 - np.abs(silhouette_widths(self.points[rows], self._batches[rows], self._pool)).mean()
+            for _, rows in group_chunks(self._label_codes, len(self.points))
+            if 1 < len(np.unique(self._batches[rows])) < len(rows)
+        ]
+        return float(np.mean(scores)) if scores else np.nan
 
 
 def _several(codes: NDArray[np.integer], what: str) -> NDArray[np.integer]:
