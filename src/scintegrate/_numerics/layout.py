@@ -11,6 +11,7 @@ from .sampling import stratified_sample
 from .threads import SERIAL, Pool
 
 _STRATA, _CELLS_FOR_STRATA = 64, 20_000
+_FAR_SHARE, _COMPACT = 0.02, 0.7
 _REGION_CELLS, _REGIONS_OF_A_CELL, _WHOLLY_SEARCHED = 128, 4, 2048
 _PLACING_NEIGHBORS = 8
 
@@ -32,9 +33,28 @@ def representative_sample(
     if strata is None:
         if len(points) <= size:
             return np.arange(len(points))
-        some = points[rng.permutation(len(points))[:_CELLS_FOR_STRATA]]
-        strata = nearest(averager(kmeans(some, _STRATA, rng)) @ some, points, k=1, pool=pool).indices[:, 0]
+        strata = _strata(points, rng, pool)
     return stratified_sample(strata, np.zeros(len(points), np.int8) if batches is None else batches, size, rng)
+
+
+def _strata(points: NDArray, rng: np.random.Generator, pool: Pool) -> NDArray[np.integer]:
+    """Return k-means regions, and further ones for populations too rare to get their own.
+
+    Such cells lie far out in their region. So do noisy cells, but those come no nearer to a centre of their own.
+    """
+    strata, distances = _regions(points, rng, pool)
+    usual = np.bincount(strata, distances)[strata] / np.bincount(strata)[strata]
+    far = np.sort(np.argsort(-distances / usual.clip(1e-30), kind="stable")[: int(np.ceil(_FAR_SHARE * len(points)))])
+    groups, own = _regions(points[far], rng, pool)
+    compact = np.bincount(groups, own) < _COMPACT * np.bincount(groups, distances[far])
+    strata[far] = np.where(compact[groups], _STRATA + groups, strata[far])
+    return strata
+
+
+def _regions(points: NDArray, rng: np.random.Generator, pool: Pool) -> tuple[NDArray[np.integer], NDArray]:
+    some = points[rng.permutation(len(points))[:_CELLS_FOR_STRATA]]
+    found = nearest(averager(kmeans(some, _STRATA, rng)) @ some, points, k=1, pool=pool)
+    return found.indices[:, 0], found.distances[:, 0]
 
 
 class SampleIndex:
