@@ -139,7 +139,7 @@ def costs(options):
         Reader: ["moments", "cells"],
         integrate: ["sample_start", "converge"],
         Factorised: ["collect"],
-        embedding: ["fit_coordinates", "apply_coordinates", "find_anchors", "apply_anchors"],
+        embedding: ["_find_axes", "apply_coordinates", "find_anchors", "estimate_shifts", "apply_anchors"],
     }
     seconds = {}
 

@@ -86,11 +86,15 @@ def combine(columns: Sequence[pd.Categorical]) -> pd.Categorical:
     return combined
 
 
+def key_list(key: Any) -> list[str]:
+    """Return one column's name, several or none, as a list."""
+    return list(key) if pd.api.types.is_list_like(key) else [] if key is None else [key]
+
+
 def batch_labels(adata: AnnData, batch_key: BatchKey) -> pd.Categorical:
     """Return each cell's batch, from one column, from several, or from none."""
-    keys: Any = batch_key if pd.api.types.is_list_like(batch_key) else [] if batch_key is None else [batch_key]
     columns = []
-    for key in keys:
+    for key in key_list(batch_key):
         labels = as_names(values := column(adata.obs, key))
         if pd.api.types.is_numeric_dtype(values):
             _check_not_a_measurement(key, labels)

@@ -14,6 +14,7 @@ from .._inmf.anchored.anchors import Anchors
 from .._inmf.anchored.coordinates import Coordinates
 from .._inmf.anchored.embedding import AnchoredAlignment
 from .._inmf.anchored.parameters import Parameters
+from .._inmf.design import Conditions
 from .._inmf.liger.centroid import CentroidAlignment
 from .._inmf.liger.quantile import QuantileAlignment
 from .._inmf.model import Model
@@ -50,11 +51,8 @@ _PLACEMENT_OF_FORMAT_1 = {
     "rounds": 20,
     "rigid_rounds": 3,
     "match_width": 0.08,
-    "rigid_softness": 0.15,
-    "local_width": 0.3,
     "shared_ratio": 0.6,
     "sliding": 0.02,
-    "field_width": 0.6,
     "far_weight": 0.01,
     "cell_width": 0.15,
     "enough_diversity": 0.5,
@@ -95,11 +93,16 @@ GROUPS: dict[str, tuple[type, dict[str, Field]]] = {
         AnchoredAlignment,
         {
             "bases": Field(np.float32, "assays genes axes"),
+            "gene_weights": Field(np.float32, "genes"),
+            "baseline": Field(np.float32, "genes"),
             "coordinates": Field(Mapping),
             "anchors": Field(Mapping),
+            "groups": Field(np.intp, "batches"),
             "parameters": Field(Mapping),
+            "conditions": Field(Mapping, optional=True),
         },
     ),
+    "conditions": (Conditions, {key: Field(np.intp, "fitted") for key in ("of_batch", "replicates", "blocks")}),
     "coordinates": (
         Coordinates,
         {
@@ -209,6 +212,8 @@ def _from_format_1(entry: Mapping[str, Any]) -> dict[str, Any]:
     alignment, logged = dict(entry["alignment"]), entry["flavor"] == "anchored"
     if alignment["type"] == "anchored":
         alignment["coordinates"] = {**alignment["coordinates"], "saturation": 2.0}
+        n_genes, n_batches = len(entry["genes"]), len(entry["batches"])
+        alignment |= {"gene_weights": np.ones(n_genes), "baseline": np.zeros(n_genes), "groups": np.zeros(n_batches)}
         alignment["parameters"] = {"type": "parameters", **_PLACEMENT_OF_FORMAT_1}
     return {**entry, "target_sum": 1e4 if logged else 1.0, "log": logged, "alignment": alignment}
 

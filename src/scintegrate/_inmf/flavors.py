@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from .anchored.embedding import embed
 from .anchored.parameters import Parameters
+from .design import Design
 from .liger.centroid import RIDGE, align_centroids
 from .model import Alignment, Model
 from .preprocess.genes import Moments
@@ -41,7 +42,7 @@ class Flavor(ABC):
         return model.scale[counterparts]
 
     @abstractmethod
-    def embed(self, fit: Factorised, rng: np.random.Generator) -> Embedded:
+    def embed(self, fit: Factorised, design: Design) -> Embedded:
         """Return H, the aligned embedding, and what places new cells in it. The blocks are released."""
 
 
@@ -56,8 +57,8 @@ class _Anchored(Flavor):
     def scale(self, moments: Moments, measured: NDArray[np.bool_], assays: NDArray) -> NDArray:
         return pooled_deviation(moments, measured, assays, self.parameters.scale_offset)
 
-    def embed(self, fit: Factorised, rng: np.random.Generator) -> Embedded:
-        return embed(fit, self.parameters, rng)
+    def embed(self, fit: Factorised, design: Design) -> Embedded:
+        return embed(fit, design, self.parameters)
 
 
 class _Liger2(Flavor):
@@ -83,7 +84,7 @@ class _Liger2(Flavor):
             scale[model.assays[counterparts] == assay] = np.sqrt(squares)
         return np.maximum(scale, (scale > 0) * own / self.largest_gene)
 
-    def embed(self, fit: Factorised, rng: np.random.Generator) -> Embedded:
+    def embed(self, fit: Factorised, design: Design) -> Embedded:
         H, _ = fit.collect()
         fit.data.release()
         return H, *align_centroids(H, fit.data.batches, fit.problem.n_live, RIDGE, fit.data.pool)

@@ -2,6 +2,7 @@
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy import sparse
 
 
 def group_chunks(groups: NDArray[np.integer], size: int = 8192) -> list[tuple[int, NDArray[np.intp]]]:
@@ -9,3 +10,10 @@ def group_chunks(groups: NDArray[np.integer], size: int = 8192) -> list[tuple[in
     order = np.argsort(groups, kind="stable")
     whole = np.split(order, np.flatnonzero(np.diff(groups[order])) + 1)
     return [(int(groups[rows[0]]), rows[at : at + size]) for rows in whole for at in range(0, len(rows), size)]
+
+
+def group_sums(values: NDArray, groups: NDArray[np.integer], n_groups: int | None = None) -> NDArray:
+    """Return the sum of each group's rows."""
+    shape = (n_groups or int(groups.max()) + 1, len(groups))
+    members = sparse.csc_array((np.ones(len(groups), np.float32), groups, np.arange(len(groups) + 1)), shape)
+    return np.asarray(members @ values.reshape(len(groups), -1)).reshape(-1, *values.shape[1:])

@@ -6,22 +6,20 @@ import numpy as np
 from numpy.typing import NDArray
 
 _MOST_STEPS = 16
-_TOL = 1e-2
 
 
-def leading_eigenvectors(
-    times: Callable[[NDArray], NDArray], size: int, count: int, width: int, rng: np.random.Generator
-) -> NDArray:
-    """Return `count` eigenvectors of a positive semi-definite matrix by block Lanczos, with blocks of `width`.
+def leading_eigenvectors(times: Callable[[NDArray], NDArray], start: NDArray, count: int, tol: float = 1e-2) -> NDArray:
+    """Return `count` eigenvectors of a positive semi-definite matrix by block Lanczos, from the block `start`.
 
-    It stops when a step raises no eigenvalue by more than 1%. Eigenvalues that lie closer than that, as those of
-    noise do, get vectors that are mixtures of theirs.
+    It stops when a step raises no eigenvalue by more than `tol` of itself. Eigenvalues that lie closer than that, as
+    those of noise do, get vectors that are mixtures of theirs.
     """
+    size, width = start.shape
     if size < (most := _MOST_STEPS * width):  # the whole matrix takes no more products than the iteration might
         parts = [times(columns) for columns in np.array_split(np.eye(size), -(-size // width), axis=1)]
         return np.linalg.eigh(np.hstack(parts).astype(float))[1][:, -count:]
     basis, projected = np.empty((most, size), np.float32), np.zeros((most, most))
-    block, previous = rng.standard_normal((size, width), np.float32), np.zeros(count)
+    block, previous = start, np.zeros(count)
     for step in range(_MOST_STEPS):
         done, end = step * width, (step + 1) * width
         for _ in range(2):  # once would leave rounding errors as large as a small remainder
@@ -30,7 +28,7 @@ def leading_eigenvectors(
         block = times(block)
         projected[:end, done:end] = basis[:end] @ block
         values, vectors = np.linalg.eigh(projected[:end, :end], "U")
-        if (values[-count:] - previous <= _TOL * values[-count:] + 1e-7 * values[-1]).all():
+        if (values[-count:] - previous <= tol * values[-count:] + 1e-7 * values[-1]).all():
             break
         previous = values[-count:]
     return basis[:end].T @ vectors[:, -count:].astype(np.float32)

@@ -61,7 +61,8 @@ def fit_lsi(bands: list[sparse.csr_matrix], n_comps: int, rng: np.random.Generat
     # The iteration holds many vectors, so it runs on the shorter side.
     size, width, by_cell = min(n_cells, n_features), padded_width(n_comps + _SPARE_VECTORS), n_cells <= n_features
     first, second = (transposed_times, times) if by_cell else (times, transposed_times)
-    vectors = leading_eigenvectors(lambda block: second(first(block)), size, n_comps, width, rng)
+    start = rng.standard_normal((size, width), np.float32)
+    vectors = leading_eigenvectors(lambda block: second(first(block)), start, n_comps)
     left = vectors if by_cell else np.linalg.qr(times(vectors))[0]
     loadings, singular_values, _ = np.linalg.svd(transposed_times(left), full_matrices=False)
     # A singular vector's sign is arbitrary. Fixing it keeps plots the same from run to run.

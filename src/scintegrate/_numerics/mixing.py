@@ -60,3 +60,25 @@ def label_overlap(
     np.fill_diagonal(expected, 0)
     overlap = np.minimum(observed / np.maximum(expected, 1), 1)
     return np.where(expected >= _LEAST_EXPECTED, overlap, np.nan), observed
+
+
+def absorbed_shares(
+    before: NDArray, after: NDArray, labels: NDArray, n_labels: int, batches: NDArray, pool: Pool
+) -> NDArray[np.float64]:
+    """Return labels x labels: in the worst batch, the share of a label's cells that lost most neighbours to others.
+
+    Each such cell counts for the label of most of its new neighbours. This sees a merge of just a part of a label.
+    """
+    sizes = np.bincount(labels, minlength=n_labels)
+    earlier, later = (labels[fair_neighbors(each, _NEIGHBORS + 1, pool).indices[:, 1:]] for each in (before, after))
+    # A label with few cells would have strangers for neighbours however far apart it lay.
+    counted = np.arange(later.shape[1]) < sizes[labels, None] // 2
+    own_before, own_after = (((each == labels[:, None]) & counted).sum(axis=1) for each in (earlier, later))
+    lost = np.flatnonzero(own_before - own_after > counted.sum(axis=1) / 2)
+    votes = cross_counts(np.arange(len(lost))[:, None], later[lost], (len(lost), n_labels))
+    votes[np.arange(len(lost)), labels[lost]] = 0
+    shares, parts = np.zeros((n_labels, n_labels)), batches.astype(np.int64) * n_labels + labels
+    pairs, counts = np.unique(parts[lost] * n_labels + votes.argmax(axis=1), return_counts=True)
+    part, other = np.divmod(pairs, n_labels)
+    np.maximum.at(shares, (part % n_labels, other), counts / np.bincount(parts)[part].clip(2 * _NEIGHBORS))
+    return shares

@@ -2,17 +2,21 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
 
+from .._annotated.batches import key_list
 from .._annotated.counts import Counts, Data
 from .._annotated.inmf import Result
+from .._inmf.anchored.embedding import AnchoredAlignment
 from .._inmf.model import Alignment, Model
 from .._inmf.solve.solution import converted_in_place, standard_rescaling
 from .._inmf.solve.solver import Fit
 from .._inmf.stages import Factorised, Scaled
 from .assays import find_assays
+from .design import read_design, splits_batches, warn_if_apart
 from .factorise import consensus, converge, sample_size, sample_start, warm_start
 from .genes import choose_genes, marked_genes, most_genes
 from .options import Options
@@ -22,7 +26,10 @@ from .read import Input, open_input, read_batches
 def integrate(data: Data, options: Options, n_starts: int = 1) -> Result:
     """Read, choose genes, scale, factorise, embed and align."""
     counts = read_batches(data, options)
-    lam = options.penalties(counts.batches)
+    if splits_batches(counts, options.keep):  # then each condition's part of a batch is a sample
+        keys = dict.fromkeys(key_list(options.batch_key) + key_list(options.keep))
+        counts = read_batches(data, replace(options, batch_key=list(keys)))
+    lam, design = options.penalties(counts.batches), read_design(counts, options)
     with prepare(counts, options) as (source, columns, scaled):
         problem = scaled.problem(options.n_comps or min(options.steps.n_comps, len(columns)), lam)
         if n_starts > 1:
@@ -33,7 +40,9 @@ def integrate(data: Data, options: Options, n_starts: int = 1) -> Result:
             start = warm_start(options.init, scaled, counts.genes[columns], counts.batches.names)
             fit = converge(scaled, problem, start, options)
         factorised = Factorised(scaled, problem, fit.factors, standard_rescaling(problem, fit), fitted=True)
-        H, embedding, alignment = options.steps.embed(factorised, options.generator)
+        H, embedding, alignment = options.steps.embed(factorised, design)
+    if isinstance(alignment, AnchoredAlignment) and design.strength:
+        warn_if_apart(alignment.groups, counts.batches)
     model = _model(source, columns, factorised, fit, alignment, options)
     return Result(source.counts, columns, model, H, embedding, scaled.moments.totals, source.kinds.names)
 

@@ -41,6 +41,9 @@ class Options:
     """One call's arguments, checked as far as that can be done without the data."""
 
     batch_key: BatchKey = None
+    keep: BatchKey = None
+    label_key: str | None = None
+    strength: float = 1.0
     layer: str | None = None
     values: Values = None
     measured: Measured | None = None
@@ -80,6 +83,11 @@ class Options:
         check_count("max_iter", self.max_iter)
         check_non_negative("tol", self.tol)
         check_non_negative("min_coverage", self.min_coverage)
+        check_non_negative("strength", self.strength)
+        if self.strength > 1:
+            raise ValueError(f"strength is the share of the correction to make, from 0 to 1, but is {self.strength}.")
+        if self.flavor != "anchored" and (self.keep is not None or self.label_key is not None or self.strength != 1):
+            raise ValueError(f"keep, label_key and strength belong to the default flavor, and not to {self.flavor!r}.")
         for name, least in (("n_top_genes", 1), ("n_comps", 1), ("minibatch_size", 100)):
             if getattr(self, name) is not None:
                 check_count(name, getattr(self, name), least)
@@ -95,6 +103,11 @@ class Options:
     def steps(self) -> Flavor:
         """The flavor's steps."""
         return FLAVORS[self.flavor]
+
+    @property
+    def design_names(self) -> list[str]:
+        """The options that describe the design, and that a result stores if they are set."""
+        return ["keep", "label_key"] + ["strength"] * (self.strength != 1)
 
     @cached_property
     def generator(self) -> np.random.Generator:

@@ -71,8 +71,7 @@ def project(data: Data, model: Model, options: Options) -> tuple[Result, Annotat
         def by_factors() -> NDArray | None:
             if not isinstance(known := model.alignment, AnchoredAlignment) or len(known.bases) > 1:
                 return None
-            centre = known.coordinates.centres[0]
-            return find_novelty(scaled.cells, problem, embedding, known.bases[0], centre, rng, scaled.pool)
+            return find_novelty(scaled.cells, problem, embedding, *known.span, rng, scaled.pool)
 
         annotation = _annotation(model, query, H, embedding, by_factors)
         novelty = annotation.columns[0].calls.novelty if annotation.columns else by_factors()

@@ -13,7 +13,7 @@ from .._annotated.cells import batches_of, fit_params, labels_of
 from .._annotated.checks import Seed, check_count, listed
 from .._annotated.counts import Data, objects_of
 from .._annotated.inmf import DEFAULT_KEY, embedding_key, load_model
-from .._numerics.mixing import cross_counts, label_overlap
+from .._numerics.mixing import absorbed_shares, cross_counts, label_overlap
 from .._numerics.progress import progress_bar
 from .._numerics.sampling import levelled_sample, stratified_sample
 from .._numerics.scores import UndefinedError, label_mixing
@@ -23,7 +23,7 @@ from .panel import BATCH, BIO, Panel, Samples, Truth
 
 _BIO_WEIGHT = 0.6
 _SILHOUETTE_CELLS = 5000
-_UNMIXED, _UNMIXED_BATCH, _MERGED = 0.5, 0.2, 0.3
+_UNMIXED, _UNMIXED_BATCH, _MERGED, _ABSORBED = 0.5, 0.2, 0.3, 0.25
 
 
 def find_fit(
@@ -156,12 +156,15 @@ def label_report(points: NDArray, earlier: NDArray, scored: Scored, pool: Pool) 
     before, _ = label_overlap(earlier, labels, len(names), batches, pool)
     after, neighbors = label_overlap(points, labels, len(names), np.zeros_like(batches), pool)
     rise = np.nan_to_num(after - np.nan_to_num(before), nan=-np.inf)
+    absorbed = absorbed_shares(earlier, points, labels, len(names), batches, pool)
+    merged = (rise > _MERGED) | (absorbed > _ABSORBED)
     # Of several labels that it merged with, name the one that it has most neighbours from.
-    own, other = np.arange(len(names)), np.where(rise > _MERGED, 1 + neighbors, rise).argmax(axis=1)
-    rose = rise[own, other] > 0
+    own, other = np.arange(len(names)), np.where(merged, 1 + neighbors, rise).argmax(axis=1)
+    rose = (merged | (rise > 0))[own, other]
     table["unmixed"] = is_unmixed(table)
     table["other"] = pd.Categorical.from_codes(np.where(rose, other, -1), names)
     table["overlap_before"] = np.where(rose, before[own, other], np.nan)
     table["overlap_after"] = np.where(rose, after[own, other], np.nan)
-    table["merged"] = rise[own, other] > _MERGED
+    table["absorbed"] = absorbed[own, other]
+    table["merged"] = merged[own, other]
     return table

@@ -19,6 +19,9 @@ def add_parser(subparsers: Any) -> argparse.ArgumentParser:
     add(
         "-b", "--batch-key", action="append", metavar="COLUMN", help="obs column of batches (default: each file is one)"
     )
+    add("--keep", action="append", metavar="COLUMN", help="obs column of conditions, whose differences are kept")
+    add("--label-key", metavar="COLUMN", help="obs column of cell types, where some are known")
+    add("--strength", type=float, metavar="SHARE", help="share of the correction to make, from 0 to 1 (default: 1)")
     add("--label", default=_FILE_COLUMN, metavar="COLUMN", help="new obs column of files (default: %(default)s)")
     add("--assay-key", metavar="COLUMN", help=f"obs column of assays, such as '{_FILE_COLUMN}' if each file is one")
     add("--layer", help="layer that holds the counts, or 'raw' (default: X)")
@@ -64,6 +67,7 @@ def run(options: argparse.Namespace) -> None:
         )
     check_output(adata, output)
     passed = "assay_key values flavor n_comps lam n_top_genes max_iter n_jobs memory_limit scratch_dir rng".split()  # noqa: SIM905
+    passed += ["keep", "label_key", "strength"]
     settings = {name: value for name in passed if (value := getattr(options, name)) is not None}
     with noting_warnings() as noted:
         tl.inmf(adata, options.batch_key or options.label, **settings)

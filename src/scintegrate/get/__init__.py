@@ -1,7 +1,8 @@
 """Stored results as objects and tables."""
 
 from .._inmf.model import Model
-from ._corrected import corrected
+from ._corrected import corrected, corrected_chunks
+from ._correction import correction
 from ._factors import (
     factor_association,
     factor_gene_sets,
@@ -18,6 +19,8 @@ from ._unknown import unknown
 __all__ = [
     "Model",
     "corrected",
+    "corrected_chunks",
+    "correction",
     "factor_association",
     "factor_gene_sets",
     "factor_markers",

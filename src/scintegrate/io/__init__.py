@@ -1,7 +1,8 @@
 """Opening and saving files."""
 
+from ._corrected import write_corrected
 from ._model import load_model, save_model
 from ._open import open
 from ._write import write
 
-__all__ = ["load_model", "open", "save_model", "write"]
+__all__ = ["load_model", "open", "save_model", "write", "write_corrected"]

@@ -103,8 +103,10 @@ def by_label(
         The label whose overlap with this one rose most, from within batches before integration to the embedding.
         An overlap is 0 for labels that lie apart, and 1 for those that cannot be told apart. `overlap_before` is NaN
         if no batch holds enough of both: they may then be two names for one type.
+    `absorbed`
+        In the worst batch, the share of its cells that lost over half of their neighbours, mostly to `other`.
     `merged`
-        Whether the overlap rose by more than 0.3.
+        Whether the overlap rose by more than 0.3, or over a quarter were absorbed.
 
     Examples
     --------

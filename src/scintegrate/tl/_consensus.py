@@ -19,6 +19,9 @@ def consensus_inmf(
     batch_key: BatchKey = None,
     *,
     n_starts: int = 10,
+    keep: BatchKey = None,
+    label_key: str | None = None,
+    strength: float = 1.0,
     n_comps: int | None = None,
     lam: Lam = LAM,
     flavor: Literal["anchored", "liger2"] = "anchored",
@@ -50,7 +53,7 @@ def consensus_inmf(
         The number of fits to pool.
     data, batch_key, n_comps, lam, flavor, layer, values, mask_var, n_top_genes, measured, assay_key, max_iter, tol
         As in :func:`inmf`.
-    n_jobs, memory_limit, scratch_dir, client, progress, rng, key_added, copy
+    keep, label_key, strength, n_jobs, memory_limit, scratch_dir, client, progress, rng, key_added, copy
         As in :func:`inmf`.
 
     Returns
@@ -68,5 +71,9 @@ def consensus_inmf(
     options = Options.of(locals())
     check_count("n_starts", n_starts, 2, _MOST_STARTS)
     data = copy_of(data) if copy else data
-    store_result(integrate(data, options, n_starts), key_added, options.params("max_iter", "tol", n_starts=n_starts))
+    store_result(
+        integrate(data, options, n_starts),
+        key_added,
+        options.params(*options.design_names, "max_iter", "tol", n_starts=n_starts),
+    )
     return data if copy else None

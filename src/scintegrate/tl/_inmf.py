@@ -20,6 +20,9 @@ def inmf(
     data: Data,
     batch_key: BatchKey = None,
     *,
+    keep: BatchKey = None,
+    label_key: str | None = None,
+    strength: float = 1.0,
     n_comps: int | None = None,
     lam: Lam = LAM,
     flavor: Literal["anchored", "liger2"] = "anchored",
@@ -56,11 +59,22 @@ def inmf(
         a mapping of names to AnnData, whose features are joined by name and may differ.
     batch_key
         The `obs` column of batches, or several whose combinations are the batches. Each object of a MuData or a
-        mapping is one batch if this is left out.
+        mapping is one batch if this is left out. With several, such as study and donor, a small batch borrows its
+        correction from the batches that share a column's value with it.
+    keep
+        An `obs` column of conditions, or several. Their differences are kept, population by population, as far as they
+        exceed those between the batches of one condition. Some condition needs two batches or more.
+    label_key
+        An `obs` column of cell types, which may be partial and partly wrong. Missing values and `"unknown"` are no
+        label. Like labels help to join batches, unlike ones keep cells apart, and the directions that separate labels
+        are stretched.
+    strength
+        The share of the correction to make, from 0 for none to 1. Lower it where samples truly differ, as tumours do.
     n_comps
         The number of factors: 30 by default, or 20 for `"liger2"`, and never more than the genes.
     lam
-        The penalty on batch-specific factors, or a mapping from some batches to theirs. Higher shares more.
+        The penalty on batch-specific factors, or a mapping from some batches to theirs. Higher shares more. It
+        shapes the factors, and in the default flavor not the embedding.
     flavor
         `"anchored"` is this package's method, which corrects only where batches share a population. `"liger2"` is the
         published one, with centroid alignment.
@@ -139,5 +153,7 @@ def inmf(
         n_comps = n_comps or init.n_comps
     options = Options.of(locals())
     data = copy_of(data) if copy else data
-    store_result(integrate(data, options), key_added, options.params("max_iter", "tol", "minibatch_size"))
+    store_result(
+        integrate(data, options), key_added, options.params(*options.design_names, "max_iter", "tol", "minibatch_size")
+    )
     return data if copy else None

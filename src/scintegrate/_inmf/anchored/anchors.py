@@ -6,10 +6,11 @@ follows the smooth shift of its batch. Abundance is never evidence, so compositi
 """
 
 from dataclasses import dataclass, fields, replace
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.sparse.csgraph import connected_components
 
 from ..._numerics.groups import group_chunks
 from ..._numerics.kmeans import averager, kmeans
@@ -17,7 +18,9 @@ from ..._numerics.neighbors import squared_distances
 from ..._numerics.threads import Pool
 from ..diversity import correction_share, total_variance
 from .anchor_weights import lift, weigh_anchors
+from .labels import agreement, label_counts, support
 from .parameters import Parameters
+from .populations import landmark_weights, soft_nearest
 
 
 @dataclass(frozen=True)
@@ -33,6 +36,19 @@ class Anchors:
         """Return both, with the new batches numbered after these."""
         new = replace(new, owners=new.owners + self.owners.max() + 1)
         return Anchors(*(np.concatenate([getattr(self, each.name), getattr(new, each.name)]) for each in fields(self)))
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """Which pairs of batches may be joined, and each cell's label or -1 if there are any."""
+
+    comparable: NDArray[np.bool_]
+    labels: NDArray[np.int32] | None = None
+
+    @cached_property
+    def groups(self) -> NDArray[np.intp]:
+        """Each batch's number among the sets of batches that are joined, directly or through others."""
+        return np.asarray(connected_components(self.comparable, directed=False)[1], np.intp)
 
 
 @dataclass(frozen=True)
@@ -56,10 +72,11 @@ class _Batch:
 
     def __init__(self, landmarks: NDArray, sizes: NDArray, parameters: Parameters) -> None:
         self.landmarks, self.sizes, self._parameters = landmarks, sizes, parameters
+        self.labels: NDArray | None = None
         self.spread = total_variance(landmarks, sizes)
         self._trust = np.sqrt(sizes / (sizes + parameters.half_trusted_size), dtype=np.float32)
         self._distances = squared_distances(landmarks, landmarks)
-        self._around = _soft_nearest(self._distances, parameters.local_width)
+        self._around = soft_nearest(self._distances, 2 * parameters.cell_width)
         self.move_to(landmarks)
 
     def move_to(self, moved: NDArray) -> None:
@@ -73,45 +90,44 @@ class _Batch:
 
     def prepare_to_move(self) -> None:
         """Work out how the shifts are smoothed."""
-        self.smoother = self._parameters.far_weight + np.exp(-self._distances / self._parameters.field_width)
+        self.smoother = self._parameters.far_weight + np.exp(-self._distances / (4 * self._parameters.cell_width))
         # Along the directions in which a population itself stretches, a pull may be mere composition. It is damped by
         # the local covariance, as in point-to-plane registration.
-        weights = self._around
-        offsets = (self.landmarks - (weights @ self.landmarks)[:, None]) * np.sqrt(weights)[..., None]
-        stretch = offsets.swapaxes(1, 2) @ offsets / self._parameters.sliding
-        self.damping = np.linalg.inv(stretch + np.eye(stretch.shape[1], dtype=np.float32))
+        self.damping = None
+        if np.isfinite(self._parameters.sliding):
+            weights = self._around
+            offsets = (self.landmarks - (weights @ self.landmarks)[:, None]) * np.sqrt(weights)[..., None]
+            stretch = offsets.swapaxes(1, 2) @ offsets / self._parameters.sliding
+            self.damping = np.linalg.inv(stretch + np.eye(stretch.shape[1], dtype=np.float32))
 
     def step(self, partners: list["_Batch"], stride: float, *, rigid: bool) -> NDArray[np.float32]:
         """Return the landmarks after one move towards their anchors: all together if `rigid`, else smoothly."""
         others = np.concatenate([other.lifted for other in partners], axis=1)
         weights, ratio = others @ self._mirrored
         bounds, own = np.cumsum([0, *(len(other.moved) for other in partners)]), self._parameters
-        weigh_anchors(weights, ratio, bounds, own.shared_ratio, own.match_width, own.rigid_softness, rigid)
+        if self.labels is not None:
+            alike = agreement(np.concatenate([other.labels for other in partners]), self.labels)
+            weights += (1 - alike) * np.float32(own.cell_width)
+            ratio *= 1 - alike
+        weigh_anchors(weights, ratio, bounds, own.shared_ratio, own.match_width, own.cell_width, rigid)
+        if self.labels is not None:
+            weights *= support(alike)
         sums = weights.T @ np.concatenate([other.trusted for other in partners]) * self._trust[:, None]
         weight, prior = sums[:, -1], len(partners) ** 0.5
         pull = sums[:, :-1] - weight[:, None] * self.moved
         if rigid:
             shift = pull.sum(axis=0) / (weight.sum() + prior)
         else:  # a weighted mean, which unlike a regression never extrapolates to a population without anchors
-            shift = self.smoother @ (self.damping @ pull[..., None])[..., 0] / (self.smoother @ weight + prior)[:, None]
+            pull = pull if self.damping is None else (self.damping @ pull[..., None])[..., 0]
+            shift = self.smoother @ pull / (self.smoother @ weight + prior)[:, None]
         shares = [correction_share(self.spread, own.enough_diversity * other.spread) for other in partners]
         stride *= sum(shares) / len(partners)
         return self.moved + stride * shift
 
 
-def _soft_nearest(distances: NDArray, width: float) -> NDArray[np.float32]:
-    exponents = (distances.min(axis=1, keepdims=True) - distances) / np.float32(width)
-    weights = np.exp(np.maximum(exponents, -30, out=exponents), out=exponents)  # denormal numbers are slow
-    weights /= weights.sum(axis=1, keepdims=True)
-    return weights
-
-
-def landmark_weights(points: NDArray, landmarks: NDArray, width: float) -> NDArray[np.float32]:
-    """Return how far each cell belongs to each landmark."""
-    return _soft_nearest(squared_distances(points, landmarks), width)
-
-
-def _summarise(coordinates: NDArray, parameters: Parameters, seed: int, chunk: tuple[int, NDArray]) -> _Batch:
+def _summarise(
+    coordinates: NDArray, labels: NDArray | None, parameters: Parameters, seed: int, chunk: tuple[int, NDArray]
+) -> _Batch:
     rows = chunk[1]
     rng = np.random.default_rng([seed, rows[0]])
     count = np.clip(len(rows) / parameters.cells_per_landmark, 2 * np.sqrt(len(rows)), parameters.most_landmarks)
@@ -119,28 +135,37 @@ def _summarise(coordinates: NDArray, parameters: Parameters, seed: int, chunk: t
     groups = kmeans(points, int(count), rng)
     batch = _Batch(averager(groups) @ points, np.bincount(groups), parameters)
     batch.prepare_to_move()
+    if labels is not None:
+        known = rng.permutation(rows[labels[rows] >= 0])[: parameters.cells_for_landmarks]
+        near = landmark_weights(coordinates[known], batch.landmarks, parameters.cell_width)
+        batch.labels = label_counts(near / near.max(axis=1, keepdims=True), labels[known], labels.max() + 1)
     return batch
 
 
 def find_anchors(
     coordinates: NDArray[np.float32],
-    batches: NDArray[np.int32],
+    batches: NDArray[np.integer],
     parameters: Parameters,
     rng: np.random.Generator,
     pool: Pool,
     reference: Reference | None = None,
     *,
     together: bool = True,
+    evidence: Evidence | None = None,
 ) -> Anchors:
     """Align the batches' landmarks with a reference that stays still, and with each other if `together`."""
     whole = group_chunks(batches, len(batches))
-    moving = list(pool.map(partial(_summarise, coordinates, parameters, int(rng.integers(2**63))), whole))
+    labels = None if evidence is None else evidence.labels
+    moving = list(pool.map(partial(_summarise, coordinates, labels, parameters, int(rng.integers(2**63))), whole))
     # However many batches move together, the reference has half of the say.
     still = [] if reference is None else [_Batch(reference.places, reference.sizes, parameters)]
     still *= len(moving) if together else 1
     # In the order of their first cells, the draws do not depend on what the batches are called.
-    order = [moving[index] for index in np.argsort([rows[0] for _, rows in whole])]
+    ranks = np.argsort([rows[0] for _, rows in whole])
+    order = [moving[index] for index in ranks]
     candidates = still + order * together
+    everyone = np.arange(len(candidates))
+    allowed = [everyone if evidence is None else np.flatnonzero(evidence.comparable[index, ranks]) for index in ranks]
 
     def step(rigid: bool, task: tuple[_Batch, list[int]]) -> NDArray:
         batch, drawn = task
@@ -152,8 +177,8 @@ def find_anchors(
         return batch.step([candidates[index] for index in chosen], stride, rigid=rigid)
 
     for round_ in range(parameters.rounds):
-        count = min(len(candidates), parameters.partners + 1)
-        tasks = [(batch, rng.choice(len(candidates), count, replace=False).tolist()) for batch in order]
+        drawn = [rng.choice(own, min(len(own), parameters.partners + 1), replace=False).tolist() for own in allowed]
+        tasks = list(zip(order, drawn, strict=True))
         for batch, moved in zip(
             order, list(pool.map(partial(step, round_ < parameters.rigid_rounds), tasks)), strict=True
         ):
@@ -167,7 +192,7 @@ def find_anchors(
 
 
 def apply_anchors(
-    coordinates: NDArray[np.float32], batches: NDArray[np.int32], anchors: Anchors, parameters: Parameters, pool: Pool
+    coordinates: NDArray[np.float32], batches: NDArray[np.integer], anchors: Anchors, parameters: Parameters, pool: Pool
 ) -> None:
     """Move each cell, in place, as the landmarks of its own batch around it moved."""
     owned = dict(group_chunks(anchors.owners))

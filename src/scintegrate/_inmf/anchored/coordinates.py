@@ -43,47 +43,22 @@ class Coordinates:
 
 def fit_coordinates(
     projections: NDArray[np.float32],
-    batches: NDArray[np.int32],
-    assays: NDArray[np.integer],
-    basis: NDArray[np.float32],
-    gene_variance: NDArray[np.float64] | None,
+    batches: NDArray,
+    assays: NDArray,
     parameters: Parameters,
-    pool: Pool,
+    axes: NDArray | None = None,
 ) -> Coordinates:
-    """Find the axes of variation within batches, and damp those that noise alone would give.
-
-    An axis that only tells batches apart has no such variation, so it is damped too. `gene_variance` is from
-    `within_batch_variance`, or None if `basis` has been damped already.
-    """
-    chunks = group_chunks(batches)
-    n_cells, k = np.bincount(batches), projections.shape[1]
-
-    def measure(chunk: tuple[int, NDArray]) -> tuple[NDArray, NDArray]:
-        part = projections[chunk[1]].astype(float)
-        return part.sum(axis=0), part.T @ part
-
-    sums, scatter = np.zeros((len(n_cells), k)), np.zeros((k, k))
-    for (batch, _), (total, products) in zip(chunks, pool.map(measure, chunks), strict=True):
-        sums[batch] += total
-        scatter += products
-    variances, axes = np.linalg.eigh((scatter - (sums.T / n_cells) @ sums) / len(batches))
-    variances, axes = variances[::-1].clip(0), axes[:, ::-1]
-    # An eigenvector's sign is arbitrary, and rounding must not flip it.
-    on_genes = basis @ axes
-    axes = axes * np.where(np.sum(on_genes**3, axis=0) < 0, -1, 1)
-    if gene_variance is not None:
-        noise = residual_noise(variances, on_genes**2, gene_variance, len(batches))
-        axes = axes * np.sqrt(signal_share(variances, noise @ on_genes**2, parameters.least_signal))
-    weighted = axes.astype(np.float32)
-
-    centres, radii = np.empty_like(sums, np.float32), np.empty(len(n_cells), np.float32)
+    """Centre each assay, and give its median cell the length 1. `axes` is a linear map to apply on the way."""
+    k = projections.shape[1]
+    axes = np.eye(k, dtype=np.float32) if axes is None else axes
+    centres, radii = np.empty((len(assays), k), np.float32), np.empty(len(assays), np.float32)
     for assay in np.unique(assays):
-        own = assays == assay
-        centres[own] = centre = sums[own].sum(axis=0) / n_cells[own].sum()
-        rows = np.flatnonzero(own[batches])
-        radius = np.median(np.linalg.norm((projections[rows[:: -(-len(rows) // 50_000)]] - centre) @ weighted, axis=1))
-        radii[own] = max(radius, 1e-3)  # identical cells differ by rounding alone
-    return Coordinates(weighted, centres, radii, parameters.saturation)
+        rows = np.flatnonzero((own := assays == assay)[batches])
+        part = projections[rows[:: -(-len(rows) // parameters.sample_size)]]
+        centres[own] = centre = part.mean(axis=0, dtype=float)
+        # Identical cells differ by rounding alone.
+        radii[own] = max(np.median(np.linalg.norm((part - centre) @ axes, axis=1)), 1e-3)
+    return Coordinates(axes, centres, radii, parameters.saturation)
 
 
 def within_batch_variance(moments: Moments, problem: Problem, among: NDArray[np.bool_]) -> NDArray[np.float64]:

@@ -5,14 +5,20 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
+from ..._numerics.threads import Pool
+from ..design import Conditions, Design
 from ..preprocess.assays import bridging_genes, widely_measured
 from ..stages import Factorised
-from .anchors import Anchors, apply_anchors, as_reference, find_anchors
+from .anchors import Anchors, Evidence, apply_anchors, as_reference, find_anchors
+from .axes import corrected_axes, try_alignment
 from .bridge import bridge_assays
-from .coordinates import Coordinates, apply_coordinates, fit_coordinates, within_batch_variance
+from .coordinates import Coordinates, apply_coordinates, fit_coordinates
 from .gene_weights import weigh_genes
+from .labels import discriminant_axes
 from .parameters import Parameters
-from .projector import Projector, orthonormal_basis
+from .projector import Projector
+from .sample import draw_cells
+from .shifts import estimate_shifts
 
 
 @dataclass(frozen=True)
@@ -21,14 +27,29 @@ class AnchoredAlignment:
 
     bases: NDArray[np.float32]
     """Assays x genes x axes."""
+    gene_weights: NDArray[np.float32]
+    """What multiplies each gene of E, before a row is scaled to unit length."""
+    baseline: NDArray[np.float32]
+    """What the axes leave of the mean unit row."""
     coordinates: Coordinates
     anchors: Anchors
+    groups: NDArray[np.intp]
+    """A number for each batch. Batches with different numbers were not joined, directly or through others."""
     parameters: Parameters
+    conditions: Conditions | None = None
+    """Those that were kept, for the batches of the first fit."""
 
     @property
     def frame(self) -> NDArray:
         """What two alignments share if their embeddings can be compared."""
         return self.bases
+
+    @property
+    def span(self) -> tuple[NDArray, NDArray]:
+        """For one assay, columns that span the unit rows of E that the axes express, and the mean row on those."""
+        basis = np.column_stack([self.bases[0], self.baseline]) / self.gene_weights.clip(1e-30)[:, None]
+        centre = np.append(self.coordinates.centres[0], 1)
+        return basis, centre * np.linalg.norm((basis @ centre) * self.gene_weights) / np.linalg.norm(basis @ centre)
 
     def place(
         self, new: Factorised, counterparts: NDArray[np.intp], rng: np.random.Generator
@@ -38,7 +59,7 @@ class AnchoredAlignment:
         `counterparts` has a known batch of each new one's assay. Cells that were fitted also align with each other.
         """
         data, parameters = new.data, self.parameters
-        projector = Projector(self.bases, data.assays, parameters.coverage_ridge)
+        projector = Projector(self.bases, data.assays, parameters.coverage_ridge, self.gene_weights, self.baseline)
         coordinates, reference = self.coordinates.for_batches(counterparts), as_reference(self.anchors, parameters, rng)
         if len(self.bases) == 1:
             projector = weigh_genes(new, projector, coordinates, reference, parameters)
@@ -46,25 +67,87 @@ class AnchoredAlignment:
         apply_coordinates(embedding, data.batches, coordinates, data.pool)
         anchors = find_anchors(embedding, data.batches, parameters, rng, data.pool, reference, together=new.fitted)
         apply_anchors(embedding, data.batches, anchors, parameters, data.pool)
-        coordinates = self.coordinates.for_batches(np.append(np.arange(len(self.coordinates.radii)), counterparts))
-        return H, embedding, replace(self, coordinates=coordinates, anchors=self.anchors.followed_by(anchors))
+        coordinates = self.coordinates.for_batches(np.append(np.arange(len(self.groups)), counterparts))
+        groups = np.append(self.groups, np.full(len(counterparts), np.bincount(self.groups).argmax()))
+        anchors = self.anchors.followed_by(anchors)
+        return H, embedding, replace(self, coordinates=coordinates, anchors=anchors, groups=groups)
 
 
 def embed(
-    fit: Factorised, parameters: Parameters, rng: np.random.Generator
+    fit: Factorised, design: Design, parameters: Parameters
 ) -> tuple[NDArray[np.float32], NDArray[np.float32], AnchoredAlignment]:
     """Return H, the aligned embedding, and what places new cells in it."""
-    data, gene_variance = fit.data, None
+    data, batches, pool = fit.data, fit.data.batches, fit.data.pool
+    # A query has only its anchors to guard it. Here the genes say what may be joined, and the noise how far.
+    fitting = replace(parameters, enough_diversity=0, sliding=np.inf)
+    bases, gene_weights, baseline, comparable, drawn = _find_axes(fit, design, fitting)
+    H, embedding = fit.collect(Projector(bases, data.assays, parameters.coverage_ridge, gene_weights, baseline).project)
+    data.release()
+    coordinates, evidence = (
+        fit_coordinates(embedding, batches, data.assays, parameters),
+        Evidence(comparable, design.labels),
+    )
+    if design.labels is not None:
+        points, labels = embedding[drawn], design.labels[drawn]
+        _align(
+            points,
+            batches[drawn],
+            coordinates,
+            Evidence(comparable, labels),
+            replace(design, strength=1),
+            fitting,
+            pool,
+        )
+        axes = discriminant_axes(points, labels, parameters.label_stretch)
+        coordinates = fit_coordinates(embedding, batches, data.assays, parameters, axes)
+    anchors = _align(embedding, batches, coordinates, evidence, design, fitting, pool)
+    return (
+        H,
+        embedding,
+        AnchoredAlignment(
+            bases, gene_weights, baseline, coordinates, anchors, evidence.groups, parameters, design.conditions
+        ),
+    )
+
+
+def _align(
+    points: NDArray[np.float32],
+    batches: NDArray,
+    coordinates: Coordinates,
+    evidence: Evidence,
+    design: Design,
+    parameters: Parameters,
+    pool: Pool,
+) -> Anchors:
+    """Replace projections by aligned coordinates."""
+    apply_coordinates(points, batches, coordinates, pool)
+    anchors = find_anchors(points, batches, parameters, np.random.default_rng(0), pool, evidence=evidence)
+    anchors = estimate_shifts(points, batches, anchors, evidence, design, parameters, pool)
+    apply_anchors(points, batches, anchors, parameters, pool)
+    return anchors
+
+
+def _find_axes(fit: Factorised, design: Design, parameters: Parameters) -> tuple[NDArray, ...]:
+    """Return the bases, the genes' weights and baseline, the batches that may be joined, and the cells that decided."""
+    data, W = fit.data, fit.rescaling.of_loadings(fit.factors.W)
+    sample = draw_cells(data.cells, fit.problem, data.batches, design.labels, parameters.sample_size, data.pool)
+    comparable = np.ones((len(data.assays),) * 2, bool)
+    for assay in np.unique(data.assays):
+        own = np.flatnonzero(data.assays == assay)
+        if len(own) == 1 and data.assays.any():
+            continue
+        measured, scale = data.measured[own], data.scale[own].max(axis=0)
+        # Factors need all genes on one scale. Distances are better halfway back, where precise genes count more.
+        first = np.sqrt(scale / scale.max()) * widely_measured(
+            measured, fit.problem.n_cells[own], parameters.placing_share
+        )
+        part = sample.of_batches(own)
+        part, roots = part.weighted(first), part.square_roots(scale, parameters.scale_offset)
+        trial = try_alignment(part, roots, measured, W * first[:, None], design.labels, parameters)
+        comparable[np.ix_(own, own)] = trial.evidence.comparable
     if data.assays.any():
         bases = bridge_assays(fit, bridging_genes(data.measured, data.assays), parameters)
-    else:
-        placing = widely_measured(data.measured, fit.problem.n_cells, parameters.placing_share)
-        bases = orthonormal_basis(fit.rescaling.of_loadings(fit.factors.W) * placing[:, None])[None]
-        gene_variance = within_batch_variance(data.moments, fit.problem, bases[0].any(axis=1))
-    H, embedding = fit.collect(Projector(bases, data.assays, parameters.coverage_ridge).project)
-    data.release()
-    coordinates = fit_coordinates(embedding, data.batches, data.assays, bases[0], gene_variance, parameters, data.pool)
-    apply_coordinates(embedding, data.batches, coordinates, data.pool)
-    anchors = find_anchors(embedding, data.batches, parameters, rng, data.pool)
-    apply_anchors(embedding, data.batches, anchors, parameters, data.pool)
-    return H, embedding, AnchoredAlignment(bases, coordinates, anchors, parameters)
+        return bases, np.ones(len(W), np.float32), np.zeros(len(W), np.float32), comparable, sample.cells
+    weights, axes, mean = corrected_axes(part, trial, measured, design, parameters)
+    axes *= (first > 0)[:, None]
+    return axes[None], (weights * first).astype(np.float32), mean - axes @ (mean @ axes), comparable, part.cells

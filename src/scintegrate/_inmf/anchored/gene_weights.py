@@ -13,9 +13,10 @@ from numpy.typing import NDArray
 from ..diversity import correction_share, total_variance
 from ..solve.problem import Block, Job
 from ..stages import Factorised
-from .anchors import Reference, landmark_weights
+from .anchors import Reference
 from .coordinates import Coordinates
 from .parameters import Parameters
+from .populations import landmark_weights
 from .projector import Projector
 
 
@@ -45,7 +46,7 @@ def weigh_genes(
     """
     problem = new.problem
     (basis,), n_cells = projector.bases, problem.n_cells[: problem.n_live, None]
-    profiles = coordinates.undo(reference.unaligned, 0) @ basis.T
+    profiles = coordinates.undo(reference.unaligned, 0) @ basis.T + projector.baseline
     floor = parameters.weight_floor / np.sqrt(max(basis.any(axis=1).sum(), 1))
     enough = parameters.enough_diversity * total_variance(reference.places, reference.sizes)
     weights = np.ones((problem.n_live, len(basis)), np.float32)

@@ -21,11 +21,13 @@ def orthonormal_basis(table: NDArray) -> NDArray[np.float32]:
 
 @dataclass(frozen=True)
 class Projector:
-    """Each assay's axes (assays x genes x axes), each batch's assay, and the weights of a batch's genes, if any."""
+    """Each assay's axes (assays x genes x axes), each batch's assay, and genes' weights for all batches and each."""
 
     bases: NDArray[np.float32]
     assays: NDArray[np.int64]
     coverage_ridge: float
+    common_weights: NDArray[np.float32] | float = 1.0
+    baseline: NDArray[np.float32] | float = 0.0
     gene_weights: NDArray[np.float32] | None = None
 
     def project(self, problem: Problem, block: Block, parts: Sequence) -> NDArray[np.float32]:
@@ -37,7 +39,7 @@ class Projector:
         basis = self.bases[self.assays[block.batch]]
         placing = basis.any(axis=1)
         seen = problem.measured[block.batch] & placing
-        gain = problem.gain[block.batch] * seen
+        gain = problem.gain[block.batch] * seen * self.common_weights
         if self.gene_weights is not None:
             gain *= self.gene_weights[block.batch]
         table, coverage = basis * seen[:, None], max(seen.sum(), 1) / max(placing.sum(), 1)
@@ -49,6 +51,8 @@ class Projector:
         )
         weights = (1 / np.where(lengths > 0, lengths, np.inf)).astype(np.float32)[:, None]
         projected = project(parts, padded(table), gain, block.n_cells)[:, : basis.shape[1]] * weights
+        if coverage < 1:
+            projected -= (self.baseline * seen).astype(np.float32) @ table
         return UnitRows(projected, parts, gain, weights)
 
 

@@ -9,6 +9,7 @@ from scipy.special import ndtri
 from ..._numerics.groups import group_chunks
 
 _ALPHA, _LEAST_LOG_RATIO = 0.99, 0.1
+_TESTED_GENES, _NOISE_MARGIN = 1000, 1.5
 
 
 @dataclass(frozen=True)
@@ -85,10 +86,15 @@ class GeneRule:
 
     def _by_dispersion(self, n_top: int | None, eligible: NDArray[np.bool_]) -> Selection:
         """Rank by how many batches flag a gene, then by its mean normalised dispersion."""
-        voters, standardise = self._voters(), _seurat_scores if self.flavor == "seurat" else _cell_ranger_scores
+        moments, voters, standardise = self.moments, self._voters(), _cell_ranger_scores
+        if self.flavor == "seurat":
+            standardise = _seurat_scores
+            if _differ_by_noise_alone(moments, voters):  # a vote among them would only add that noise
+                totals: tuple[NDArray, ...] = (moments.n_cells, moments.sums, moments.squares, moments.inverse_totals)
+                moments, voters = Moments(*(each[voters].sum(axis=0, keepdims=True) for each in totals)), [0]
         n_batches, score = np.zeros(len(eligible), np.int64), np.zeros(len(eligible))
         for batch in voters:
-            genes, mean, variance = self.moments.of_detected(batch)
+            genes, mean, variance = moments.of_detected(batch)
             if (own := eligible[genes]).any():
                 scores = standardise(mean, variance / mean)[own]
                 n_batches[genes[own]] += scores >= np.sort(scores)[-(n_top or 0) :][0]
@@ -118,6 +124,16 @@ class GeneRule:
         if n_top is None:
             return Selection(eligible & (n_batches >= (1 if union else n_detecting)), n_batches, score)
         return Selection(_best(np.zeros(n_genes), score, eligible, n_top).chosen, n_batches, score)
+
+
+def _differ_by_noise_alone(moments: Moments, batches: list[int]) -> bool:
+    """Tell whether the best-measured genes' means vary between batches hardly more than their cells explain."""
+    n_cells, totals = moments.n_cells[batches, None], np.isin(np.arange(len(moments.sums)), batches) @ moments.sums
+    genes = np.argsort(-totals, kind="stable")[: min(_TESTED_GENES, np.count_nonzero(totals))]
+    sums, squares = (each[np.ix_(batches, genes)] for each in (moments.sums, moments.squares))
+    between = (sums**2 / n_cells).sum(axis=0) - totals[genes] ** 2 / n_cells.sum()
+    within = (squares - sums**2 / n_cells).sum(axis=0) / max(n_cells.sum() - len(batches), 1)
+    return len(batches) > 1 and bool(np.mean(between / within.clip(1e-30)) < _NOISE_MARGIN * (len(batches) - 1))
 
 
 def _cell_ranger_scores(mean: NDArray, dispersion: NDArray) -> NDArray:

@@ -1,0 +1,98 @@
+"""Whether the populations that a trial alignment laid on each other are the same, and so which batches may be joined.
+
+They are if two batches have several cell types in common, since it is no accident if those fit at once. With one
+population in common, its genes decide. A technical effect changes many a little, and a type has a few that are on or
+off.
+"""
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
+
+from ..._numerics.groups import group_chunks
+from .gene_effects import GeneEffects
+from .parameters import Parameters
+from .sample import Sample
+
+_MOST_TESTED = 32  # partners of a batch, which keeps the work linear in the batches
+
+
+def comparable_batches(
+    sample: Sample, membership: NDArray, effects: GeneEffects, measured: NDArray[np.bool_], parameters: Parameters
+) -> NDArray[np.bool_]:
+    """Return batches x batches. `sample` holds square roots, and `membership` is of the populations of `effects`."""
+    sizes, profiles, rng = effects.sizes, effects.profiles, np.random.default_rng(0)
+    shares, present = sizes / sample.sizes[:, None], sizes / (sizes + 1)
+    noise = effects.variances(profiles) / sizes.sum(axis=0).clip(1)[:, None]
+    pairs = zip(profiles, noise, strict=True)
+    distinct = np.array(
+        [_marker_share(own, profiles, error + noise, parameters) > parameters.marker_share for own, error in pairs]
+    )
+    members = dict(group_chunks(sample.batches, len(sample.batches)))
+    order = np.argsort([rows[0] for rows in members.values()])  # so that the batches' names play no part
+
+    def matched(batches: NDArray, compositions: NDArray) -> tuple[NDArray, NDArray]:
+        """Return the means of these batches had they these compositions, and the variances of those means."""
+        weights = [
+            membership[members[batch]] @ (own / sizes[batch]) for batch, own in zip(batches, compositions, strict=True)
+        ]
+        cells, ends = np.concatenate([members[batch] for batch in batches]), np.cumsum([0, *map(len, weights)])
+        mean = sparse.csr_array((np.concatenate(weights), np.arange(len(cells)), ends))
+        rows = sample.rows[cells]
+        means, squares = ((mean @ each).toarray() for each in (rows, rows.power(2)))
+        return means, (squares - means**2).clip(0) * np.array([own @ own for own in weights])[:, None]
+
+    comparable = np.eye(len(sizes), dtype=bool)
+    for place, batch in enumerate(order[:-1], 1):
+        others = order[place:]
+        common = np.minimum(shares[batch], shares[others]) + 1e-12
+        common /= common.sum(axis=1, keepdims=True)
+        overlapping = (
+            np.maximum(present[others] @ shares[batch], shares[others] @ present[batch]) > parameters.least_share
+        )
+        variety = (common @ distinct * common).sum(axis=1)
+        passed = overlapping & (variety > parameters.least_share)
+        # A few cells cannot show that they differ, and hardly pull on others.
+        passed |= np.minimum(sample.sizes[batch], sample.sizes[others]) < parameters.half_trusted_size
+        if len(doubtful := rng.permutation(np.flatnonzero(~passed))[:_MOST_TESTED]):
+            # Batches that the trial left apart are compared as wholes.
+            partners, near, common = others[doubtful], overlapping[doubtful, None], common[doubtful]
+            own, own_errors = matched(np.full(len(partners), batch), np.where(near, common, shares[batch]))
+            theirs, errors = matched(partners, np.where(near, common, shares[partners]))
+            both = measured[batch] & measured[partners]
+            passed[doubtful] = ~_differ_as_types(own * both, theirs * both, (own_errors + errors) * both, parameters)
+        comparable[batch, others] = comparable[others, batch] = passed
+    return comparable
+
+
+def _differ_as_types(own: NDArray, theirs: NDArray, errors: NDArray, parameters: Parameters) -> NDArray[np.bool_]:
+    """Distant types differ mostly in markers. Near ones have few, but those stand far out from the other genes."""
+    marked = _marker_share(own, theirs, errors, parameters) > parameters.marker_share
+    return np.asarray(marked | (_outlying(own, theirs, errors) > parameters.outlying))
+
+
+def _marker_share(own: NDArray, theirs: NDArray, errors: NDArray, parameters: Parameters) -> NDArray:
+    """Return the share of the squared difference in genes that are on in one profile and off in the other.
+
+    It is halved if those are all on in the same one, as a response or contamination would have it.
+    """
+    squares, ratio = (own - theirs) ** 2 - errors, parameters.on_off_ratio
+    clear = np.sqrt(errors)
+    up, down = (
+        (squares * on).sum(axis=1).clip(0) for on in (own > ratio * theirs + clear, theirs > ratio * own + clear)
+    )
+    return np.asarray(
+        (np.sqrt(up) + np.sqrt(down)) ** 2 / 2 / (np.maximum(squares.sum(axis=1), errors.sum(axis=1)) + 1e-12)
+    )
+
+
+def _outlying(own: NDArray, theirs: NDArray, errors: NDArray) -> NDArray:
+    """Return by how many deviations of the genes' log ratios both the five highest and the five lowest stand out."""
+    pseudo = np.sqrt(errors) + 1e-12
+    logs, noise = np.log((own + pseudo) / (theirs + pseudo)), (2 * pseudo / (own + theirs + 1e-13)) ** 2
+    precise = np.argsort(noise, axis=1)[:, :100]
+    best, best_noise = (np.take_along_axis(each, precise, 1) for each in (logs, noise))
+    centre = np.median(best, axis=1, keepdims=True)
+    bulk = np.median((best - centre) ** 2 / 0.455 - best_noise, axis=1, keepdims=True).clip(0)
+    scores = np.sort((logs - centre) / np.sqrt(bulk + noise), axis=1)
+    return np.minimum(-scores[:, :5].mean(axis=1), scores[:, -5:].mean(axis=1))
