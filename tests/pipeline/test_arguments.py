@@ -27,7 +27,7 @@ def test_measured_may_be_a_table(counts):
     assert si.get.model(fitted(counts, measured=table)).measured[:, 250].tolist() == [True, True, False]
 
 
-@pytest.mark.parametrize("numbers", [lambda x: (x > 0).sum(axis=1), lambda x: (x[:, 0] / x.sum(axis=1)).round(3)])
+@pytest.mark.parametrize("numbers", [lambda x: (x > 0).sum(axis=1), lambda x: np.arange(len(x)) % 20 / 10])
 def test_a_measurement_is_no_batch_key(counts, numbers):
     counts.obs["quality"] = numbers(dense(counts.X) + np.eye(*counts.shape) * 30)
     with pytest.raises(ValueError, match=r"obs\['quality'\].*measurement"):
@@ -35,7 +35,7 @@ def test_a_measurement_is_no_batch_key(counts, numbers):
 
 
 def test_numbered_samples_are_batches(counts):
-    counts.obs["batch"] = np.arange(650) % 25 / 2
+    counts.obs["batch"] = np.arange(650) % 25 * 2.0
     assert len(si.get.model(fitted(counts)).batches) == 25
 
 

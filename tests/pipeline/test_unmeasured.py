@@ -82,6 +82,16 @@ def test_sorted_and_stimulated_blood_is_all_measured(real_data):
     assert monocytes.uns["inmf"]["params"]["coverage"] == 1
 
 
+def test_halves_of_real_genes_are_recognised_although_they_change_the_totals(real_data):
+    adata = ad.read_h5ad(real_data / "batches" / "kang_ifnb.h5ad")[::10]
+    parts = {"a": adata[0::3, :7500], "b": adata[1::3], "c": adata[2::3, 6500:]}
+    joined = ad.concat(parts, join="outer", label="file")
+    si.tl.inmf(joined, "file", n_comps=3)
+    model, common = si.get.model(joined), adata.var_names[dense(adata.X.sum(axis=0)).ravel() > 100]
+    for measured, part in zip(model.measured, parts.values(), strict=True):
+        assert (measured == model.genes.isin(part.var_names))[model.genes.isin(common)].mean() > 0.99
+
+
 def test_a_batch_without_counts_is_named(counts):
     model = si.get.model(fitted(counts.copy()))
     values = dense(counts.X)
@@ -107,6 +117,13 @@ def test_names_of_another_form_are_refused(counts, cause, joined):
     arguments = (ad.concat(parts, join="outer", label="file"), "file") if joined else (parts,)
     with pytest.raises(ValueError, match=f"Only 15 genes of batches 'a' and 'b' agree.*{cause}"):
         si.tl.inmf(*arguments)
+
+
+def test_rare_genes_do_not_hide_a_joined_mosaic():
+    adata = si.datasets.simulate_batches(450, n_genes=3000, depth=150)
+    parts = {"rna": adata[:150, :1700], "both": adata[150:300], "peaks": adata[300:, 1700:]}
+    with pytest.raises(ValueError, match=r"'rna' and 'peaks' share 0.*known_pairs"):
+        si.tl.inmf(ad.concat(parts, join="outer", label="file"), "file")
 
 
 def test_a_mosaic_is_sent_to_synmatch(counts):

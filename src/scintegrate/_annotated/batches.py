@@ -97,7 +97,7 @@ def batch_labels(adata: AnnData, batch_key: BatchKey) -> pd.Categorical:
     for key in key_list(batch_key):
         labels = as_names(values := column(adata.obs, key))
         if pd.api.types.is_numeric_dtype(values):
-            _check_not_a_measurement(key, labels)
+            _check_not_a_measurement(key, values, labels)
         if (missing := labels.codes < 0).any():
             raise ValueError(
                 f"obs[{key!r}] has missing batch labels, for {missing.sum()} of the cells "
@@ -115,14 +115,14 @@ def batch_labels(adata: AnnData, batch_key: BatchKey) -> pd.Categorical:
     return combined
 
 
-def _check_not_a_measurement(key: str, labels: pd.Categorical) -> None:
-    """Refuse numbers with a tail of rare values, which numbered samples do not have."""
+def _check_not_a_measurement(key: str, values: pd.Series, labels: pd.Categorical) -> None:
+    """Refuse many numbers that are fractions or have a tail of rare values. Numbered samples are neither."""
     sizes = np.bincount(labels.codes[labels.codes >= 0])
-    if len(sizes) > 10 and (sizes <= max(3, np.median(sizes) / 100)).mean() > 0.1:
+    if len(sizes) > 10 and ((sizes <= max(3, np.median(sizes) / 100)).mean() > 0.1 or (values.dropna() % 1).any()):
         raise ValueError(
-            f"obs[{key!r}] holds {len(sizes)} different numbers, many in only a few cells, so it looks like a cell id "
-            "or a measurement. batch_key takes labels, and cannot regress a number out. If these do name batches, "
-            "convert the column with .astype('category')."
+            f"obs[{key!r}] holds {len(sizes)} different numbers, so it looks like a cell id or a measurement. "
+            "batch_key takes labels, and cannot regress a number out. If these do name batches, convert the "
+            "column with .astype('category')."
         )
 
 

@@ -26,7 +26,7 @@ def differing_form(first: pd.Index, second: pd.Index, owners: tuple[str, str]) -
                 f"Names such as {example[0]!r} and {second[plain(second).isin(plain(example))][0]!r} differ in {cause}."
             )
     shares = [names.str.match(_ENSEMBL).mean() for names in (first, second)]
-    if max(shares) > 0.9 and min(shares) < 0.7:  # a list of symbols keeps the ids of genes that have none
+    if abs(shares[0] - shares[1]) > 0.4:  # either list may keep the other kind of name for some genes
         ids, symbols = owners if shares[0] > shares[1] else owners[::-1]
         return f"Genes are Ensembl ids in {ids} and symbols in {symbols}. Set var_names to one kind."
     return None

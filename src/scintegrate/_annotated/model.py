@@ -127,7 +127,7 @@ GROUPS: dict[str, tuple[type, dict[str, Field]]] = {
         {
             "genes": Field(pd.Index, "detected"),
             "rates": Field(np.float32, "detected"),
-            "levels": Field(np.float32, "detected"),
+            "variability": Field(np.float32, "detected"),
         },
     ),
     "centroid": (

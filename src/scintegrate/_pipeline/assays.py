@@ -27,7 +27,7 @@ def find_assays(source: Input, options: Options) -> NDArray[np.int64]:
     groups = _numbered(objects, marks, features, kinds.names)
     if not groups.any():
         return groups
-    sources = objects if measured is None and not source.padded else groups
+    sources = objects if measured is None and source.detected is None else groups
     moments = source.reader.moments(kinds.transform(1e4, log=True), sampled=True)
     assays = merge_alike(groups, sources, kinds.names, moments, counts.measured)
     for assay in np.unique(assays) if assays.any() else ():

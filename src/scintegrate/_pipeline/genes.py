@@ -55,7 +55,7 @@ def choose_genes(
     """Return the columns to fit: the marked ones, or else the most variable."""
     measured = source.counts.measured
     shared, bridging = options.steps.shared_genes(measured), _relating_genes(source, assays, options)
-    check_overlap(source.counts, bridging if marked is None else bridging & marked)
+    check_overlap(source, bridging if marked is None else bridging & marked)
     chosen = _variable_genes(source, bridging, options) if marked is None else marked
     columns = np.flatnonzero(chosen & (shared | (options.unshared & measured.any(axis=0))))
     if not len(columns):

@@ -3,15 +3,17 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from .._annotated.counts import Counts
 from .._annotated.gene_names import differing_form
+from .read import Input
 
 _LEAST_OVERLAP = 10
 
 
-def check_overlap(counts: Counts, usable: NDArray[np.bool_]) -> None:
+def check_overlap(source: Input, usable: NDArray[np.bool_]) -> None:
     """Require names of one form, and that every two batches share some of the `usable` features."""
-    measured, names, genes = counts.measured, counts.batches.names, counts.genes
+    names, genes = source.counts.batches.names, source.counts.genes
+    # The padding of a rare gene cannot be recognised, and must not pass for a feature in common.
+    measured = source.counts.measured if source.detected is None else source.detected
     if measured.all():
         return
     sizes, common = measured.sum(axis=1), (measured & measured[0]).sum(axis=1)

@@ -34,8 +34,8 @@ class Input:
     reader: Reader
     kinds: Kinds
     detection: Detection
-    padded: bool
-    """Whether some batch's zeros or NaN stood for genes that it did not measure."""
+    detected: NDArray[np.bool_] | None
+    """Where zeros or NaN stood for unmeasured genes: those that each batch detects, and so surely measured."""
 
     def cells(self, columns: NDArray[np.intp], target_sum: float, *, log: bool) -> tuple[Cells, Moments]:
         """Read these columns into blocks, with counts normalised."""
@@ -90,5 +90,6 @@ def _settle(counts: Counts, reader: Reader, options: Options, known: Detection |
         logger.info(
             "Taking %d genes for not measured in batch %r, whose cells all hold zero or NaN there.", count, name
         )
+    detected = measured & (moments.sums > 0) if found.any() else None
     detection = detection_of(moments, counts.genes)
-    return Input(replace(counts, measured=measured), reader, kinds, detection, padded=bool(found.any()))
+    return Input(replace(counts, measured=measured), reader, kinds, detection, detected)

@@ -20,43 +20,46 @@ _FEW = 0.2  # of the expected cells
 _LEAST_ZEROS, _LEAST_SHARE = 5, 0.01  # a donor's sex and genotype silence fewer
 _ZEROS_PER_FEW = 1.5  # sorted cell types and conditions stay under 1
 _STEADY_PER_VARIABLE = 1 / 3  # a join gives about 1
-_GENES_OF_A_BIN = 30
+_BINS_PER_FOLD = 4
 
 
 @dataclass(frozen=True)
 class Detection:
-    """For each gene of a fit's input: the share of cells that detect it, and its typical value in those."""
+    """For each gene of an input: the share of cells that detect it, and its value there over that of like genes."""
 
     genes: "pd.Index"
     rates: NDArray[np.float32]
-    levels: NDArray[np.float32]
-
-
-def _detecting(sums: NDArray, squares: NDArray) -> NDArray:
-    """Return about how many cells have a value. It is exact if their values are equal, as logarithms nearly are."""
-    return np.divide(sums**2, squares, out=np.zeros(sums.shape), where=squares > 0)
+    variability: NDArray[np.float32]
 
 
 def _terms(moments: Moments, batch: int) -> NDArray:
-    sums, squares = moments.sums[batch], moments.squares[batch]
-    return np.array([_detecting(sums, squares), moments.n_cells[batch] * (sums > 0), sums, squares])
+    """Return, for each gene: the cells that detect it, those that could, and the first times its variability."""
+    n_cells, genes = moments.n_cells[batch], np.flatnonzero(moments.squares[batch] > 0)
+    sums, levels = moments.sums[batch, genes], moments.squares[batch, genes] / moments.sums[batch, genes]
+    detecting = sums / levels  # exact if a gene's values are equal, as logarithms nearly are
+    # Among genes of one rate, those with high values are confined to a part of the cells. Depth raises all alike.
+    bins = (_BINS_PER_FOLD * np.log2(detecting.clip(1))).astype(np.intp)
+    variability = levels / (np.bincount(bins, levels)[bins] / np.bincount(bins)[bins])
+    terms = np.zeros((3, moments.sums.shape[1]))
+    terms[0, genes], terms[1, genes], terms[2, genes] = detecting, n_cells, detecting * variability
+    return terms
 
 
 def _total(moments: Moments) -> NDArray:
-    return sum((_terms(moments, batch) for batch in range(len(moments.n_cells))), np.zeros((4, 1)))
+    return sum((_terms(moments, batch) for batch in range(len(moments.n_cells))), np.zeros((3, 1)))
 
 
-def _rates_and_levels(terms: NDArray) -> tuple[NDArray, NDArray]:
-    detecting, n_cells, sums, squares = terms.clip(0)
+def _rates_and_variability(terms: NDArray) -> tuple[NDArray, NDArray]:
+    detecting, n_cells, variability = terms.clip(0)
     # A rate from a few cells is taken at the low end of what they allow.
-    return (detecting - 2 * np.sqrt(detecting)).clip(0) / n_cells.clip(1), squares / sums.clip(1e-9)
+    return (detecting - 2 * np.sqrt(detecting)).clip(0) / n_cells.clip(1), variability / detecting.clip(1e-9)
 
 
 def detection_of(moments: Moments, genes: "pd.Index") -> Detection:
-    """Return the rates and levels over the batches that detect each gene. Of genes with one name, the first counts."""
-    rates, levels = _rates_and_levels(_total(moments))
+    """Return the means over the batches that detect each gene. Of genes with one name, the first counts."""
+    rates, variability = _rates_and_variability(_total(moments))
     kept = (rates > 0) & ~genes.duplicated()
-    return Detection(genes[kept], rates[kept].astype(np.float32), levels[kept].astype(np.float32))
+    return Detection(genes[kept], rates[kept].astype(np.float32), variability[kept].astype(np.float32))
 
 
 def find_unmeasured(
@@ -67,17 +70,17 @@ def find_unmeasured(
         total = _total(moments)
     else:
         places = known.genes.get_indexer(genes)
-        rates, levels = np.append(known.rates, 0)[places], np.append(known.levels, 0)[places]
+        rates, variability = np.append(known.rates, 0)[places], np.append(known.variability, 0)[places]
     unmeasured = np.zeros_like(measured)
     for batch, n_cells in enumerate(moments.n_cells):
         own = _terms(moments, batch)
         if known is None:
-            rates, levels = _rates_and_levels(total - own)
-        unmeasured[batch] = _padding(own[0], n_cells, rates * measured[batch], levels) & measured[batch]
+            rates, variability = _rates_and_variability(total - own)
+        unmeasured[batch] = _padding(own[0], n_cells, rates * measured[batch], variability) & measured[batch]
     return unmeasured
 
 
-def _padding(detecting: NDArray, n_cells: int, rates: NDArray, levels: NDArray) -> NDArray[np.bool_] | bool:
+def _padding(detecting: NDArray, n_cells: int, rates: NDArray, variability: NDArray) -> NDArray[np.bool_] | bool:
     """Return one batch's padded genes, from how many of its cells detect each."""
     expected, zero = rates * n_cells, detecting == 0
     if zero.all() or (zero & (expected >= _LEAST_EXPECTED)).sum() < _LEAST_ZEROS:
@@ -85,12 +88,7 @@ def _padding(detecting: NDArray, n_cells: int, rates: NDArray, levels: NDArray) 
     if (seen := ~zero & (expected >= _LEAST_EXPECTED / 2)).any():
         expected = expected * min(np.median(detecting[seen] / expected[seen]), 1)  # a shallow batch detects less of all
     tested = np.flatnonzero(expected >= _LEAST_EXPECTED)
-    # Among genes of one rate, those with high values are confined to a part of the cells.
-    bins = np.argsort(np.argsort(rates[tested])) // _GENES_OF_A_BIN
-    by_level = tested[np.lexsort((levels[tested], bins))]
-    sizes = np.bincount(bins)[np.sort(bins)]
-    is_steady = np.arange(len(tested)) % _GENES_OF_A_BIN < sizes / 2
-    steady, variable = by_level[is_steady], by_level[~is_steady]
+    steady, variable = np.array_split(tested[np.argsort(variability[tested], kind="stable")], 2)
     n_zeros, n_few = zero[steady].sum(), (~zero & (detecting < _FEW * expected))[steady].sum()
     chance = _LEAST_SHARE * len(steady), _ZEROS_PER_FEW * n_few, _STEADY_PER_VARIABLE * zero[variable].sum()
     if n_zeros < max(_LEAST_ZEROS, *chance):
