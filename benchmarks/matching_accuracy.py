@@ -8,7 +8,7 @@ FOLDER holds data/ and tools/score_matching.py, which does the scoring. Each par
 import argparse
 import sys
 import warnings
-from itertools import permutations
+from itertools import permutations, product
 from pathlib import Path
 
 import anndata as ad
@@ -17,6 +17,7 @@ import numpy as np
 import pandas as pd
 import scanpy as sc
 from sklearn.decomposition import PCA
+from sklearn.metrics import silhouette_samples
 from sklearn.neighbors import KNeighborsClassifier, NearestNeighbors
 from sklearn.preprocessing import normalize
 
@@ -75,6 +76,26 @@ def report(tasks):
     bad, good, warned = np.array(runs, bool).T
     print(f"warned on {warned[bad].sum()} of {bad.sum()} bad runs")
     print(f"silent on {(~warned[good]).sum()} of {good.sum()} good runs")
+    sure = [share for name, task in tasks.items() if task[2] is not None for share in wrong_among_sure(*task)]
+    print(f"of the cells with a confidence from 0.8, at most {max(sure):.1%} were wrong in each of {len(sure)} runs")
+
+
+def halves(truth, seed):
+    """Return the scorer's source, its disjoint target and its thinned one."""
+    rng = np.random.default_rng(seed)
+    source, whole = np.array_split(rng.permutation(len(truth))[:2500], 2)
+    common = np.isin(truth[whole], pd.Series(truth).value_counts().index[:2])
+    return source, whole, whole[~common | (rng.random(len(whole)) < 1 / 3)]
+
+
+def wrong_among_sure(u, v, truth):
+    for seed in args.seeds:
+        source, *targets = halves(truth, seed)
+        for target in targets:
+            match(mdata := as_mudata(u[source], v[target], label=(truth[source], truth[target])), seed)
+            accuracy(mdata)
+            sure = mdata["v"].obs.query("label_transferred_confidence >= 0.8")
+            yield (sure["label_transferred"].to_numpy(str) != sure["label"].to_numpy(str)).sum() / max(len(sure), 1)
 
 
 def coassays():
@@ -90,15 +111,15 @@ def split():
             adata[adata.obs["batch"] == batch], n=min(2500, (adata.obs["batch"] == batch).sum()), rng=0, copy=True
         )
         sc.pp.filter_genes(adata, min_cells=10)
-        halves = [
+        parts = [
             adata[:, genes].copy() for genes in np.array_split(np.random.default_rng(0).permutation(adata.n_vars), 2)
         ]
-        for half in halves:
+        for half in parts:
             sc.pp.normalize_total(half)
             sc.pp.log1p(half)
             sc.pp.highly_variable_genes(half, n_top_genes=1000, subset=True)
-        sc.pp.scale(halves[0], max_value=10)
-        reps = [sc.pp.pca(half.X, n_comps=n_comps) for half, n_comps in zip(halves, (30, 20), strict=True)]
+        sc.pp.scale(parts[0], max_value=10)
+        reps = [sc.pp.pca(half.X, n_comps=n_comps) for half, n_comps in zip(parts, (30, 20), strict=True)]
         tasks[name] = *reps, adata.obs["cell_type"].to_numpy(str)
     report(tasks)
 
@@ -117,10 +138,7 @@ def labels():
     for name in LABELLED:
         u, v, truth = scorer.load(path_of(name))
         for seed in args.seeds:
-            rng = np.random.default_rng(seed)
-            source, whole = np.array_split(rng.permutation(len(u)), 2)
-            common = np.isin(truth[whole], pd.Series(truth).value_counts().index[:2])
-            target = whole[~common | (rng.random(len(whole)) < 1 / 3)]
+            source, _, target = halves(truth, seed)
             mdata = as_mudata(u[source], v[target], label=(truth[source], truth[target]))
             for adata in mdata.mod.values():
                 adata.obs["hint"] = adata.obs.groupby("label").head(5)["label"]
@@ -189,8 +207,72 @@ def unsettled():
     )
 
 
+def separated_types(u, v, truth, rng):
+    """Draw up to 500 cells, in unequal numbers, of 3 to 6 types that are apart in both modalities."""
+    counts, kept = pd.Series(truth).value_counts(), []
+    for name in rng.permutation(counts.index[counts >= 25]):
+        cells = np.concatenate([np.flatnonzero(truth == own)[:60] for own in [*kept, name]])
+        widths = (pd.Series(silhouette_samples(x[cells], truth[cells], metric="cosine")) for x in (u, v))
+        if not kept or all(own.groupby(truth[cells]).mean().min() > 0.15 for own in widths):
+            kept.append(name)
+    kept = sorted(kept[: rng.integers(3, 7)], key=lambda name: -counts[name] * rng.uniform(0.3, 1))
+    shares = rng.uniform(0.5, 0.75) ** np.arange(len(kept))
+    sizes = (rng.integers(250, 500) * shares / shares.sum()).astype(int).clip(15)
+    cells = [rng.permutation(np.flatnonzero(truth == name))[:size] for name, size in zip(kept, sizes, strict=True)]
+    return rng.permutation(np.concatenate(cells)) if len(kept) >= 3 else None
+
+
+def clusters():
+    """Match a few hundred cells in separated clusters, real ones and ones whose distances are drawn at random."""
+    tasks = []
+    for name, seed in product(LABELLED[1:], args.seeds):
+        u, v, truth = scorer.load(path_of(name))
+        if (cells := separated_types(u, v, truth, np.random.default_rng(seed))) is not None:
+            tasks.append(("real", u[cells], v[cells]))
+    for seed in range(100, 100 + 4 * len(args.seeds)):
+        rng = np.random.default_rng(seed)
+        shares = rng.uniform(0.5, 0.8) ** np.arange(k := rng.integers(3, 7))
+        types = rng.choice(k, rng.integers(200, 500), p=shares / shares.sum())
+        centres = [rng.normal(size=(k, width)) * rng.uniform(1, 2.4, (k, 1)) for width in (10, 19)]
+        tasks.append(("simulated", *(own[types] + rng.normal(size=own[types].shape) for own in centres)))
+    rows = []
+    for (kind, u, v), method in product(tasks, ("default", "scot")):
+        score = scorer.foscttm(u, v, answer := scorer.blind(method, u, v, 0))
+        rows.append(
+            {"kind": kind, "method": method, "foscttm": score, "silently bad": score > 0.5 and not answer.warned}
+        )
+    print(pd.DataFrame(rows).groupby(["kind", "method"]).agg(["mean", "size"]).round(3).to_string())
+
+
+def peaks():
+    """Link the peaks of snare_cortex to genes by the true pairs, by a matching, and by shuffled pairs."""
+    mdata, found = md.read_h5mu(args.folder / "data" / "coassays" / "snare_cortex.h5mu"), {}
+    genes = args.folder / "data" / "genes" / "genes_mm10.tsv.gz"
+    si.tl.synmatch(mdata, links=si.pp.link_features(mdata, genes=genes))
+    si.tl.link_peaks(mdata, genes=genes)
+    found["matched"] = si.get.peak_links(mdata, max_q=None)
+    for name, rng in {"true": 0, "true, other groups": 1, "shuffled": 0}.items():
+        for adata in mdata.mod.values():
+            adata.obs_names = adata.obs["pair_id"].astype(str).to_numpy()
+        if name == "shuffled":
+            mdata["atac"].obs_names = np.random.default_rng(0).permutation(mdata["atac"].obs_names)
+        si.tl.link_peaks(mdata, genes=genes, paired=True, rng=rng)
+        found[name] = si.get.peak_links(mdata, max_q=None)
+    tables = {
+        name: table.astype({"gene": str, "peak": str}).set_index(["gene", "peak"]) for name, table in found.items()
+    }
+    true = tables["true"].query("q_value <= 0.05").index
+    for name, table in tables.items():
+        own = table.query("q_value <= 0.05").index
+        print(
+            f"{name}: {len(own)} links of {len(table)} tested, {own.isin(true).sum()} among the {len(true)} true ones; "
+            f"{table.index[: len(true)].isin(true).sum()} among its best {len(true)}; "
+            f"{(table['p_value'] < 0.05).mean():.1%} with p < 0.05"
+        )
+
+
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (coassays, split, pairs, labels, shared, unsettled)}
+    parts = {part.__name__: part for part in (coassays, split, pairs, labels, shared, unsettled, clusters, peaks)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("folder", type=Path)
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"{', '.join(parts)} (default: all)")

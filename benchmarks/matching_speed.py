@@ -1,6 +1,6 @@
 """Time and peak memory of matching, and of the steps around it, on simulated cells.
 
-    python benchmarks/matching_speed.py [--cells 10000 100000 1000000] [--neighbors]
+    python benchmarks/matching_speed.py [--cells 10000 100000 1000000] [--neighbors] [--counts protein]
 
 Each size runs in a process of its own, after a small call that loads the compiled kernels. The peak is that of the
 whole process, with its input, when tl.synmatch returns.
@@ -10,6 +10,7 @@ import argparse
 import resource
 import warnings
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from multiprocessing import get_context
 
 import numpy as np
@@ -37,6 +38,20 @@ def matching(n_cells):
     return row | scores | {"accuracy": np.mean(obs["cell_type_transferred"] == obs["cell_type"])}
 
 
+def from_counts(other, n_cells):
+    """Time the call from raw counts with links, and then by shape alone on the representations that it computed."""
+    warnings.simplefilter("ignore")
+    for links in ("auto", None):
+        si.tl.synmatch(si.datasets.simulate_counts(100, ("rna", other)), links=links)
+    mdata = si.datasets.simulate_counts(n_cells, ("rna", other))
+    row = {"cells": n_cells, "input GiB": sum(8 * adata.X.nnz for adata in mdata.mod.values()) / 2**30}
+    row["from counts, with links"] = seconds(si.tl.synmatch, mdata)
+    row["peak GiB"] = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
+    si.tl.transfer(mdata, "cell_type", source="rna")
+    row["accuracy"] = np.mean(mdata[other].obs["cell_type_transferred"].astype(str) == mdata[other].obs["cell_type"])
+    return row | {"represented, without links": seconds(si.tl.synmatch, mdata, use_rep="synmatch_rep", links=None)}
+
+
 def neighbors(n_cells=210_000):
     """Check the search that large inputs get against the exact one."""
     x = si.datasets.simulate_modalities(n_cells)["atac"].X
@@ -51,8 +66,10 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--cells", type=int, nargs="*", default=[10_000, 100_000, 1_000_000])
     parser.add_argument("--neighbors", action="store_true", help="also check the approximate neighbour search")
+    parser.add_argument("--counts", choices=["protein", "atac"], help="match raw counts of RNA and this, with links")
     args = parser.parse_args()
     with ProcessPoolExecutor(1, get_context("spawn"), max_tasks_per_child=1) as pool:
-        print(pd.DataFrame(pool.map(matching, args.cells)).round(3).to_string(index=False))
+        measure = partial(from_counts, args.counts) if args.counts else matching
+        print(pd.DataFrame(pool.map(measure, args.cells)).round(3).to_string(index=False))
     if args.neighbors:
         neighbors()

@@ -59,3 +59,23 @@ def test_errors_write_nothing(folder, capsys, arguments, message):
     assert main(["match", *arguments.split()]) == 1
     assert message in capsys.readouterr().err
     assert set(folder.iterdir()) == before
+
+
+def test_raw_counts_of_three_files_with_genes_and_with_links(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    mdata = si.datasets.simulate_counts(150, ("rna", "atac", "protein"))
+    links = si.pp.link_features(mdata, ("rna", "atac"))
+    links.to_csv("links.csv", index=False)
+    mdata["rna"].var.rename_axis("gene").to_csv("genes.tsv", sep="\t")
+    mdata["rna"].var = mdata["rna"].var[[]]
+    for name, adata in mdata.mod.items():
+        si.io.write(adata, f"{name}.h5ad")
+    si.tl.synmatch(mdata, links=links)
+    for option in ("--genes genes.tsv", "--links links.csv"):
+        assert (
+            main(f"match rna.h5ad atac.h5ad protein.h5ad -o out.h5mu --overwrite --table t.csv {option}".split()) == 0
+        )
+        result = md.read_h5mu("out.h5mu")
+        assert result.uns["synmatch_0_1"]["evidence"]["links"]["outcome"] == "passed"
+        assert (result["atac"].obsm["X_synmatch"] == mdata["atac"].obsm["X_synmatch"]).all()
+    assert list(pd.read_csv("t.csv").columns) == ["rna", "atac", "protein", "confidence"]

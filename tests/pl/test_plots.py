@@ -38,6 +38,14 @@ def mdata():
     return mdata
 
 
+def linked_peaks():
+    mdata = si.datasets.simulate_counts(200, ("rna", "atac"))
+    mdata["atac"].obs_names = mdata["rna"].obs_names
+    mdata["rna"].var_names = [NOT_MATH, *mdata["rna"].var_names[1:]]
+    si.tl.link_peaks(mdata, paired=True, group_size=10)
+    return mdata, NOT_MATH
+
+
 SCORES = pd.DataFrame({"nmi": [0.2, 0.9], "kbet": np.nan, "total": [0.3, 0.8], "fraction_scored": 0.5}, [NOT_MATH, "b"])
 PLOTS = {
     "integration": lambda a, m: (a, "cell_type"),
@@ -55,6 +63,7 @@ PLOTS = {
     "matching": lambda a, m: (m, "cell_type"),
     "neighborhood_overlap": lambda a, m: ({NOT_MATH: si.metrics.neighborhood_overlap(m, pair_key="pair_id")},),
     "transfer_confusion": lambda a, m: (m["atac"], "cell_type"),
+    "peak_links": lambda a, m: linked_peaks(),
     "confidence": lambda a, m: (m,),
 }
 

@@ -203,8 +203,8 @@ def test_storage_of_the_representation_changes_nothing():
 
 def test_default_representation():
     mdata = from_arrays(np.ones((20, 300)), np.ones((20, 5)))
-    with pytest.raises(ValueError, match=r"sc.pp.pca\(mdata\['rna'\]\)"):
-        si.tl.synmatch(mdata)
+    run(mdata)
+    assert mdata.uns["synmatch"]["params"]["use_rep"] == ["synmatch_rep", "X"]
     mdata["rna"].obsm["X_pca"] = np.eye(20)
     run(mdata)
     assert mdata.uns["synmatch"]["params"]["use_rep"] == ["X_pca", "X"]
@@ -244,3 +244,14 @@ def test_duplicate_names_are_refused():
     mdata["atac"].obs_names = ["x", "x", "y"]
     with pytest.raises(ValueError, match="obs_names_make_unique"):
         si.tl.synmatch(mdata)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_separated_clusters_are_matched_by_size_when_their_distances_mislead(seed):
+    rng = np.random.default_rng(seed)
+    types = np.repeat(np.arange(4), [160, 90, 45, 20])
+    mdata = from_arrays(*(2 * rng.normal(size=(4, n))[types] + rng.normal(size=(315, n)) for n in (10, 19)))
+    for adata in mdata.mod.values():
+        adata.obs["cell_type"] = pd.Categorical(types.astype(str))
+    run(mdata)
+    assert accuracy(mdata) > 0.95

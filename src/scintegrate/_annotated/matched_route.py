@@ -42,4 +42,7 @@ def matched_route(data: Data, source: Any, target: Any, use_rep: str | None, mat
             f"{stranded} cells of {target!r} got nothing, because all their matches in {source!r} have been removed. "
             "Run si.tl.synmatch again to match them to the remaining cells."
         )
-    return Route(matching.other.adata, matching.own.adata, edges, matching.reliability())
+    power = float(matching.entry.get("vote_power", 1))
+    return Route(
+        matching.other.adata, matching.own.adata, edges, matching.reliability(), matching.novel(), power, source
+    )

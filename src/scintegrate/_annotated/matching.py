@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
+from itertools import combinations
 from typing import Any
 
 import numpy as np
@@ -12,13 +13,16 @@ from scipy import sparse
 
 from .._numerics.voting import indicator
 from .._synmatch.matching import Matching
+from .._synmatch.tuning import TUNING
 from .checks import check_key, check_key_added, listed
 from .embeddings import in_memory
-from .modalities import check_mudata, modality_pair, representation
+from .modalities import check_mudata, modality_pair
+from .representations import stored_representation
 
 DEFAULT_KEY = "synmatch"
 _FORMAT = "synmatch"
-_VERSION = 1
+_GROUP_FORMAT = "synmatch_group"
+_VERSION = 2
 _SIDES = ("first", "second")
 
 
@@ -37,16 +41,35 @@ def coordinates_key(key: str) -> str:
     return f"X_{key}"
 
 
-def _stored_pairs(mdata: MuData) -> dict[str, tuple[str, ...]]:
+def representation_key(key: str) -> str:
+    """Return the obsm key of a representation that was computed or corrected for the matching."""
+    return f"{key}_rep"
+
+
+def pair_keys(names: Sequence[str], key: str) -> dict[tuple[str, str], str]:
+    """Return the key of each pair's matching. Among several modalities it has their positions, as names may be any."""
+    pairs = combinations(enumerate(names), 2)
+    return {(first, second): key if len(names) == 2 else f"{key}_{i}_{j}" for (i, first), (j, second) in pairs}
+
+
+def _stored_pairs(mdata: MuData, kind: str = _FORMAT) -> dict[str, tuple[str, ...]]:
     entries = {key: entry for key, entry in mdata.uns.items() if isinstance(entry, Mapping)}
-    ours = {key: entry for key, entry in entries.items() if str(entry.get("format")) == _FORMAT}
+    ours = {key: entry for key, entry in entries.items() if str(entry.get("format")) == kind}
     return {key: tuple(map(str, entry["modalities"])) for key, entry in ours.items()}
+
+
+def _keys_under(mdata: MuData, key: str | None) -> list[str]:
+    """Return the keys of the matchings that `key` may mean."""
+    group = _stored_pairs(mdata, _GROUP_FORMAT).get(key or "")
+    return (
+        list(_stored_pairs(mdata)) if key is None else [key] if group is None else list(pair_keys(group, key).values())
+    )
 
 
 def matched_with(data: Any, name: str, key: str | None) -> list[str]:
     """Return the modalities that have a stored matching with this one, under this key or any."""
     stored = _stored_pairs(data) if isinstance(data, MuData) else {}
-    pairs = [pair for own, pair in stored.items() if key in (None, own) and name in pair]
+    pairs = [pair for own, pair in stored.items() if own in _keys_under(data, key) and name in pair]
     return list(dict.fromkeys(other for pair in pairs for other in pair if other != name and other in data.mod))
 
 
@@ -59,22 +82,54 @@ def check_takes_results(mdata: MuData) -> None:
             raise ValueError(f"Modality {name!r} is a view of a backed AnnData. Load it with .to_memory() first.")
 
 
-def check_destination(mdata: MuData, pair: tuple[str, str], key: str, copy: bool) -> None:
-    """Refuse an object that cannot take the result, and a key that holds anything but a matching of this pair."""
+def check_destination(mdata: MuData, names: Sequence[str], key: str, copy: bool) -> None:
+    """Refuse an object that cannot take the result, and keys that hold anything but a matching of these modalities."""
     check_key_added(key)
     if not copy:
         check_takes_results(mdata)
     elif mdata.isbacked or any(adata.isbacked for adata in mdata.mod.values()):
         raise ValueError("A backed MuData cannot be copied. Leave copy=False: the file is not changed.")
-    holder = _stored_pairs(mdata).get(key)
-    if key in mdata.uns and set(holder or ()) != set(pair):
-        held = f"the matching of {listed(holder)}" if holder else "something that is not a matching"
-        raise ValueError(
-            f"mdata.uns[{key!r}] holds {held}. Pass another key_added to keep both, or delete that entry to replace it."
-        )
+    holders = _stored_pairs(mdata) | _stored_pairs(mdata, _GROUP_FORMAT)
+    for wanted, own in ({tuple(names): key} | pair_keys(names, key)).items():
+        if own in mdata.uns and set(holders.get(own, ())) != set(wanted):
+            held = f"the matching of {listed(holders[own])}" if own in holders else "something that is not a matching"
+            raise ValueError(
+                f"mdata.uns[{own!r}] holds {held}. Pass another key_added to keep both, or delete that entry "
+                "to replace it."
+            )
 
 
-def store_matching(mdata: MuData, pair: tuple[str, str], key: str, result: Matching, params: dict[str, Any]) -> None:
+def store_group(mdata: MuData, names: Sequence[str], key: str, coordinates: list[np.ndarray]) -> None:
+    """Write the embedding that three or more modalities share."""
+    for name, own in zip(names, coordinates, strict=True):
+        mdata.mod[name].obsm[coordinates_key(key)] = own
+    mdata.uns[key] = {"format": _GROUP_FORMAT, "version": _VERSION, "modalities": np.array(names, dtype=object)}
+
+
+def embedded_together(data: Any, modalities: Sequence[str] | None, key: str | None) -> tuple[list[str], str] | None:
+    """Return these modalities, or all that were matched at once, and their embedding's key. None without a matching."""
+    groups = _stored_pairs(data, _GROUP_FORMAT) if isinstance(data, MuData) else {}
+    fitting = [own for own, names in groups.items() if key in (None, own) and set(modalities or ()) <= set(names)]
+    if fitting and (key or DEFAULT_KEY in fitting or (len(fitting) == 1 and DEFAULT_KEY not in data.uns)):
+        own = DEFAULT_KEY if DEFAULT_KEY in fitting else fitting[0]
+        names = list(modalities or groups[own])
+        for other in names[1:]:
+            load_matching(data, (names[0], other), own)
+        return names, coordinates_key(own)
+    if key is None and not (isinstance(data, MuData) and _stored_pairs(data)):
+        return None
+    stored = load_matching(data, modalities, key)
+    return [stored.own.name, stored.other.name], coordinates_key(stored.key)
+
+
+def store_matching(
+    mdata: MuData,
+    pair: tuple[str, str],
+    key: str,
+    result: Matching,
+    params: dict[str, Any],
+    linked: pd.Index | None = None,
+) -> None:
     """Write a result. Cells are stored by name, since positions would not survive subsetting."""
     diagnosis = result.diagnosis
     entry = {
@@ -82,8 +137,13 @@ def store_matching(mdata: MuData, pair: tuple[str, str], key: str, result: Match
         "version": _VERSION,
         "modalities": np.array(pair, dtype=object),
         "params": params,
-        "diagnosis": asdict(diagnosis) | {"ambiguous": diagnosis.unlike or diagnosis.contested},
+        "diagnosis": asdict(diagnosis) | {"ambiguous": diagnosis.ambiguous},
+        "evidence": {name: asdict(finding) for name, finding in result.findings.items()},
+        "vote_power": TUNING.vote_power,
     }
+    if linked is not None and "links" in result.correlations:
+        table = pd.DataFrame({"feature": np.array(linked, dtype=object), "correlation": result.correlations["links"]})
+        entry["links"] = table.dropna().sort_values("correlation", ascending=False, ignore_index=True).rename(index=str)
     names = [np.array(mdata.mod[name].obs_names, dtype=object) for name in pair]
     for i, side in enumerate(result.sides):
         adata = mdata.mod[pair[i]]
@@ -94,6 +154,7 @@ def store_matching(mdata: MuData, pair: tuple[str, str], key: str, result: Match
             "cells": names[i],
             "edges": sparse.csr_matrix(side.edges),
             "reliability": side.reliability,
+            "novel": side.novel,
             "fingerprint": side.coordinates[:, 0].copy(),
         }
     mdata.uns[key] = entry
@@ -111,7 +172,7 @@ class StoredSide:
 
     def space(self) -> np.ndarray:
         """Return the representation that was matched."""
-        return representation(self.adata, self.name, self.use_rep)[1]
+        return stored_representation(self.adata, self.name, self.use_rep)
 
     def identities(self, pair_key: str | None) -> pd.Index:
         """Return what is equal for the two measurements of one cell: this column, or else its name."""
@@ -131,10 +192,11 @@ class StoredMatching:
     key: str
     own: StoredSide
     other: StoredSide
+    entry: Mapping[str, Any]
 
     def reversed(self) -> "StoredMatching":
         """See the matching from the other modality."""
-        return StoredMatching(self.key, self.other, self.own)
+        return StoredMatching(self.key, self.other, self.own, self.entry)
 
     def edges(self) -> sparse.csr_array:
         """Return the soft matching, own x other. Edges to cells that have gone are dropped."""
@@ -144,6 +206,10 @@ class StoredMatching:
     def reliability(self) -> np.ndarray:
         """Return the trust in each own cell's soft matches."""
         return np.asarray(self.own.entry["reliability"])[self.own.rows]
+
+    def novel(self) -> np.ndarray:
+        """Return the own cells whose population the other side lacks. Format 1 knows of none."""
+        return np.asarray(self.own.entry.get("novel", np.zeros(len(self.own.entry["cells"]))), bool)[self.own.rows]
 
     def partners(self) -> np.ndarray:
         """Return the row of each own cell's partner, or -1 where it has none or that cell has gone."""
@@ -171,13 +237,17 @@ def load_matching(mdata: MuData, modalities: Sequence[str] | None, key: str | No
     check_mudata(mdata)
     stored = _stored_pairs(mdata)
     wanted = None if modalities is None else modality_pair(mdata, modalities)
-    fitting = [name for name, pair in stored.items() if key in (None, name) and set(wanted or pair) == set(pair)]
+    fitting = [
+        name for name in _keys_under(mdata, key) if (pair := stored.get(name)) and set(wanted or pair) == set(pair)
+    ]
     if not fitting:
         present = "; ".join(f"{name!r} of {listed(pair)}" for name, pair in stored.items()) or "none"
         asked = (f" under the key {key!r}" if key else "") + (f" of {listed(wanted)}" if wanted else "")
         raise KeyError(f"There is no matching{asked}. Run si.tl.synmatch first. Stored matchings: {present}.")
     if len(fitting) > 1 and DEFAULT_KEY not in fitting:
-        raise ValueError(f"Several matchings fit: {listed(fitting)}. Choose one with matching_key.")
+        raise ValueError(
+            f"Several matchings fit: {listed(fitting)}. Choose one with matching_key, or name its modalities."
+        )
     key = DEFAULT_KEY if DEFAULT_KEY in fitting else fitting[0]
     entry = mdata.uns[key]
     if entry["version"] > _VERSION:
@@ -187,7 +257,7 @@ def load_matching(mdata: MuData, modalities: Sequence[str] | None, key: str | No
         StoredSide(name, mdata.mod[name], str(rep), entry[side], _present_rows(mdata.mod[name], name, entry[side], key))
         for name, side, rep in zip(pair, _SIDES, entry["params"]["use_rep"], strict=True)
     )
-    matching = StoredMatching(key, first, second)
+    matching = StoredMatching(key, first, second, entry)
     return matching.reversed() if wanted and wanted != pair else matching
 
 

@@ -1,4 +1,4 @@
-"""Reading the modalities of a MuData: their representations, and the hints that link them."""
+"""Reading the modalities of a MuData: their names, and the hints that link them."""
 
 import logging
 import warnings
@@ -11,18 +11,13 @@ from anndata import AnnData
 from mudata import MuData
 
 from .checks import check_key, listed
-from .embeddings import in_memory as in_memory
-from .embeddings import read_embedding
+from .representations import stored_representation
 
 logger = logging.getLogger("scintegrate")
 
 PerModality = str | Mapping[str, str] | Sequence[str]
 
-FEW_FEATURES = 200
-MAX_FEATURES = 10_000
 MAX_LABELS = 1_000
-LSI_KEY = "X_lsi"
-_USUAL_KEYS = (LSI_KEY, "X_pca")
 
 
 def as_mudata(modalities: Mapping[str, AnnData]) -> MuData:
@@ -60,17 +55,26 @@ def modality_pair(mdata: MuData, modalities: Sequence[str] | None) -> tuple[str,
     return str(names[0]), str(names[1])
 
 
-def for_each(argument: str, value: PerModality | None, pair: tuple[str, str], mdata: MuData) -> list[str | None]:
+def modality_names(mdata: MuData, modalities: Sequence[str] | None) -> list[str]:
+    """Return the names of two or more modalities, as `modality_pair` does."""
+    check_mudata(mdata)
+    names = list(mdata.mod) if modalities is None else [modalities] if isinstance(modalities, str) else list(modalities)
+    if len(names) <= 2 or len(set(names)) < len(names):
+        return list(modality_pair(mdata, names))
+    return [str(names[0]), *(modality_pair(mdata, (names[0], other))[1] for other in names[1:])]
+
+
+def for_each(argument: str, value: PerModality | None, pair: Sequence[str], mdata: MuData) -> list[str | None]:
     """Return an argument's value for each modality, whether it was given once, by name or in order."""
     if value is None or isinstance(value, str):
-        return [value, value]
+        return [value] * len(pair)
     if isinstance(value, pd.Series) and value.index.inferred_type != "integer":
         value = value.to_dict()
     if isinstance(value, Mapping):
         for name in value:
             check_key(name, mdata.mod, f"the modalities, so it cannot be in {argument}")
         return [value.get(name) for name in pair]
-    if len(value) != 2:
+    if len(value) != len(pair):
         raise ValueError(f"{argument} must be one key, or one for each of {listed(pair)}, but is {value!r}.")
     return list(value)
 
@@ -82,37 +86,10 @@ def _for_both(argument: str, value: PerModality, pair: tuple[str, str], mdata: M
     return keys
 
 
-def representation(adata: AnnData, name: str, key: str | None) -> tuple[str, np.ndarray]:
-    """Return the key that was used, and its finite, dense values. The key "X" is the modality's own matrix."""
-    key = key or _usual_key(adata, name)
-    stored = adata.X if key == "X" else adata.obsm.get(key, np.ones((1, 1)))
-    if not 0 < (width := 0 if stored is None else int(np.prod(stored.shape[1:]))) <= MAX_FEATURES:
-        raise ValueError(
-            f"{key} of {name!r} has {width} features, and matching takes 1 to {MAX_FEATURES:,}. {_reduce(name)}"
-        )
-    return key, read_embedding(adata, key, f"mdata[{name!r}]")
-
-
-def _usual_key(adata: AnnData, name: str) -> str:
-    found = [key for key in _USUAL_KEYS if key in adata.obsm]
-    if not found and (adata.X is None or not 0 < adata.n_vars <= FEW_FEATURES):
-        raise ValueError(
-            f"Modality {name!r} has {adata.n_vars} features and neither X_pca nor X_lsi. {_reduce(name)} "
-            f"Or choose from its obsm with use_rep: it has {listed(adata.obsm)}."
-        )
-    key = found[0] if found else "X"
-    logger.info("Using %s of modality %r.", key, name)
-    return key
-
-
-def _reduce(name: str) -> str:
-    return f"Run sc.pp.pca(mdata[{name!r}]) on normalised data, or si.pp.lsi(mdata[{name!r}]) on ATAC counts."
-
-
 def shared_embedding(mdata: MuData, pair: tuple[str, str], keys: PerModality) -> tuple[np.ndarray, np.ndarray]:
     """Return each modality's rows of an embedding whose columns mean the same in both."""
     both = list(zip(pair, _for_both("shared_rep", keys, pair, mdata), strict=True))
-    first, second = (representation(mdata.mod[name], name, key)[1] for name, key in both)
+    first, second = (stored_representation(mdata.mod[name], name, key) for name, key in both)
     own, other = (_column_names(mdata.mod[name], key) for name, key in both)
     if own is not None and other is not None and not own.equals(other) and len(common := own[own.isin(other)]):
         if own.has_duplicates or other.has_duplicates:

@@ -13,11 +13,11 @@ from .._numerics.voting import row_shares, vote
 from .batches import column
 from .checks import check_key, listed
 from .counts import layer_names, pick_matrix
-from .modalities import in_memory
+from .embeddings import in_memory
+from .features.values import Features
 
 UNKNOWN = "unknown"
 MAX_DENSE_BYTES = 16 * 2**30
-_VALUES_PER_READ = 1 << 24
 
 
 @dataclass(frozen=True)
@@ -30,9 +30,14 @@ class Route:
     reliability: np.ndarray
     novel: np.ndarray | None = None
     """The target cells that are unlike any source cell."""
+    vote_power: float = 1
+    """The power of a label's share of the votes that is its probability."""
+    source_name: str = "source"
 
 
-def carry(route: Route, key: str | Sequence[str], layer: str | None, key_added: str | None) -> None:
+def carry(
+    route: Route, key: str | Sequence[str], layer: str | None, key_added: str | None, normalize: bool = True
+) -> None:
     """Write what `key` names in the source to the target, with a confidence."""
     source = route.source
     if layer is not None:
@@ -42,13 +47,12 @@ def carry(route: Route, key: str | Sequence[str], layer: str | None, key_added: 
     shares: np.ndarray = reached
     if isinstance(key, str) and key in source.obs.columns:
         route.target.obs[name], shares = _column(route.weights, column(source.obs, key), route.novel)
-    elif isinstance(key, str) and key in (source.var_names if layer is None else pick_matrix(source, layer)[1]):
-        route.target.obs[name] = _means(route.weights, *_features(source, layer, [key]))[:, 0]
-    else:
-        matrix, chosen, columns = _table(source, key, layer)
-        means = _means(route.weights, matrix, chosen)
+    elif isinstance(key, str) and key in source.obsm and key not in source.var_names:
+        means, columns = _means(route.weights, in_memory(source.obsm[key])), getattr(source.obsm[key], "columns", None)
         route.target.obsm[name] = means if columns is None else pd.DataFrame(means, route.target.obs_names, columns)
-    route.target.obs[f"{name}_confidence"] = (shares * route.reliability).astype(np.float32)
+    else:
+        _carry_features(route, key, layer, name, normalize)
+    route.target.obs[f"{name}_confidence"] = (shares**route.vote_power * route.reliability).astype(np.float32)
 
 
 def _column(weights: sparse.csr_array, series: pd.Series, novel: np.ndarray | None) -> tuple[Any, np.ndarray]:
@@ -78,23 +82,41 @@ def with_unknown(codes: np.ndarray, dtype: pd.CategoricalDtype, unknown: np.ndar
     return labels
 
 
-def _table(
-    source: AnnData, key: str | Sequence[str], layer: str | None
-) -> tuple[Any, np.ndarray | None, pd.Index | None]:
-    """Return the matrix that `key` names, the columns wanted of it, and their names."""
-    if not isinstance(key, str):
-        names = list(dict.fromkeys(key))
-        return *_features(source, layer, names), pd.Index(names)
-    if key in source.obsm:
-        return source.obsm[key], None, getattr(source.obsm[key], "columns", None)
-    keys = [*source.obs.columns, *source.obsm, *source.layers, "X", *source.var_names]
-    check_key(key, keys, "the source's obs, obsm, layers or features")
-    return pick_matrix(source, layer if key == "X" else key)[0], None, None
+def _carry_features(route: Route, key: str | Sequence[str], layer: str | None, name: str, normalize: bool) -> None:
+    """Write the means of one feature, of several or of a whole matrix, and note their names and normalisation."""
+    source, target = route.source, route.target
+    wanted = None if isinstance(key, str) else list(dict.fromkeys(key))
+    if isinstance(key, str) and key in (source.var_names if layer is None else pick_matrix(source, layer)[1]):
+        wanted = [key]
+    elif isinstance(key, str):
+        keys = [*source.obs.columns, *source.obsm, *source.layers, "X", *source.var_names]
+        check_key(key, keys, "the source's obs, obsm, layers or features")
+        layer = layer if key == "X" else key
+    features = Features.of(source, route.source_name, layer)
+    columns = slice(None) if wanted is None else _positions(features.names, wanted)
+    normalisation = features.normalisation if normalize else "none"
+    read = features.load if normalisation == "none" else features.normalised
+    bands = [read(band)[:, columns] for band in features.bands()]
+    means = _means(
+        route.weights, sparse.vstack(bands, "csr") if sparse.issparse(bands[0]) else np.vstack(bands), wanted is None
+    )
+    if wanted is not None and isinstance(key, str):
+        target.obs[name] = means[:, 0]
+    else:
+        names = features.names[columns]
+        target.obsm[name] = (
+            means
+            if sparse.issparse(means) or names.has_duplicates
+            else pd.DataFrame(means, target.obs_names, names.rename(None))
+        )
+    target.uns[name] = {
+        "version": 1,
+        "features": np.array(features.names[columns], object),
+        "normalization": normalisation,
+    }
 
 
-def _features(source: AnnData, layer: str | None, names: list[str]) -> tuple[Any, np.ndarray]:
-    """Return the matrix, and the columns of these features."""
-    matrix, features, _ = pick_matrix(source, layer)
+def _positions(features: pd.Index, names: list[str]) -> np.ndarray:
     found = features[features.isin(names)]
     if found.has_duplicates:
         raise ValueError(
@@ -102,21 +124,12 @@ def _features(source: AnnData, layer: str | None, names: list[str]) -> tuple[Any
         )
     if absent := [name for name in names if name not in found]:
         raise KeyError(f"The source has no feature named {listed(absent)}.")
-    return matrix, np.flatnonzero(features.isin(names))[found.get_indexer(names)]
+    return np.flatnonzero(features.isin(names))[found.get_indexer(names)]
 
 
-def _means(weights: sparse.csr_array, matrix: Any, columns: np.ndarray | None) -> Any:
-    """Return weighted means of the matrix's rows. A whole sparse matrix stays sparse."""
-    if columns is None:
-        values = in_memory(matrix)
-    elif getattr(matrix, "format", None) == "csc":
-        values = matrix[:, np.sort(columns)][:, np.argsort(np.argsort(columns))]
-    else:
-        # Plain row slices, since any other index loads the whole of a backed matrix.
-        step = max(_VALUES_PER_READ // matrix.shape[1], 1)
-        bands = (in_memory(matrix[start : start + step]) for start in range(0, matrix.shape[0], step))
-        values = sparse.vstack([sparse.csr_array(band.astype(np.float32, copy=False)[:, columns]) for band in bands])
-    stays_sparse = columns is None and sparse.issparse(values)
+def _means(weights: sparse.csr_array, values: Any, keep_sparse: bool = True) -> Any:
+    """Return weighted means of the rows."""
+    stays_sparse = keep_sparse and sparse.issparse(values)
     width = (
         min(values.shape[1], values.nnz / values.shape[0] * weights.nnz / weights.shape[0])
         if stays_sparse

@@ -13,6 +13,7 @@ from .threads import Pool
 
 _SCALE = 1e4
 _SPARE_VECTORS = 8
+_DEPTH_CORRELATION = 0.75
 
 
 @dataclass(frozen=True)
@@ -26,19 +27,32 @@ class Lsi:
     depths: np.ndarray
 
 
+def weigh_counts(band: sparse.csr_matrix, depths: np.ndarray, idf: np.ndarray) -> None:
+    """Turn float32 counts, in place, into log(1 + 10^4 TF IDF)."""
+    band.data *= np.repeat((_SCALE / np.where(depths > 0, depths, np.inf)).astype(np.float32), np.diff(band.indptr))
+    band.data *= idf.astype(np.float32)[band.indices]
+    np.log1p(band.data, out=band.data)
+
+
+def depth_correlations(fit: Lsi) -> np.ndarray:
+    """Return each component's correlation with the log of the cells' totals."""
+    depth = np.log1p(fit.depths) - np.log1p(fit.depths).mean()
+    centred = fit.embedding - fit.embedding.mean(axis=0)
+    return depth @ centred / (np.linalg.norm(depth) * np.linalg.norm(centred, axis=0) + 1e-30)
+
+
+def follows_depth(correlations: np.ndarray) -> bool:
+    """Tell whether the first component is mostly sequencing depth."""
+    return bool(abs(correlations[0]) > _DEPTH_CORRELATION)
+
+
 def fit_lsi(bands: list[sparse.csr_matrix], n_comps: int, rng: np.random.Generator, pool: Pool) -> Lsi:
-    """Turn the float32 bands, in place, into log(1 + 10^4 TF IDF), and find its leading singular vectors."""
+    """Weigh the bands in place, and find their leading singular vectors."""
     depths = [np.asarray(band.sum(axis=1, dtype=np.float64)).ravel() for band in bands]
     tops = np.cumsum([0, *map(len, depths)])
     n_cells, n_features = int(tops[-1]), bands[0].shape[1]
     totals = sum(pool.map(lambda band: np.bincount(band.indices, band.data, n_features), bands))
     idf = n_cells / np.where(totals > 0, totals, np.inf)
-
-    def weigh(index: int) -> None:
-        band, per_count = bands[index], _SCALE / np.where(depths[index] > 0, depths[index], np.inf)
-        band.data *= np.repeat(per_count.astype(np.float32), np.diff(band.indptr))
-        band.data *= idf.astype(np.float32)[band.indices]
-        np.log1p(band.data, out=band.data)
 
     def times(right: np.ndarray) -> np.ndarray:
         table = padded(right)
@@ -56,7 +70,7 @@ def fit_lsi(bands: list[sparse.csr_matrix], n_comps: int, rng: np.random.Generat
 
         return reduce(iadd, pool.map(part, range(len(bands))))[:, : left.shape[1]]
 
-    pool.each(weigh, range(len(bands)))
+    pool.each(lambda index: weigh_counts(bands[index], depths[index], idf), range(len(bands)))
     rows = [(band.indptr, band.indices, band.data) for band in bands]
     # The iteration holds many vectors, so it runs on the shorter side.
     size, width, by_cell = min(n_cells, n_features), padded_width(n_comps + _SPARE_VECTORS), n_cells <= n_features

@@ -56,12 +56,14 @@ def nearest(
     *,
     k: int,
     metric: Metric = "euclidean",
+    regions: int = _REGIONS_SEARCHED,
     pool: Pool = SERIAL,
 ) -> Neighbors:
     """Find each query's `k` nearest references, or all of them where there are fewer.
 
     Without `queries` the references are searched against themselves, and each is its own first neighbour even among
-    duplicates. The values must be finite. Results do not depend on the pool's size.
+    duplicates. The values must be finite. Results do not depend on the pool's size. Fewer `regions` trade recall
+    for speed on large inputs.
     """
     k = min(k, len(references))
     if metric == "cosine":
@@ -70,10 +72,11 @@ def nearest(
     centre = references.mean(axis=0, dtype=np.float64).astype(np.result_type(references, np.float32))
     references = np.ascontiguousarray(references - centre, dtype=np.float32)
     shifted = references if queries is None else np.ascontiguousarray(queries - centre, dtype=np.float32)
-    if len(references) <= _EXACT_REFERENCES or len(references) * len(shifted) <= _EXACT_PAIRS:
+    effort = regions / _REGIONS_SEARCHED
+    if len(references) <= effort * _EXACT_REFERENCES or len(references) * len(shifted) <= effort**2 * _EXACT_PAIRS:
         indices, distances = _exact(references, shifted, k, pool)
     else:
-        indices, distances = _by_regions(references, shifted, k, pool)
+        indices, distances = _by_regions(references, shifted, k, regions, pool)
     if queries is None:
         _put_self_first(indices, distances)
     return Neighbors(indices, distances**2 / 2 if metric == "cosine" else distances)
@@ -145,14 +148,16 @@ def _keep_smallest(
                 worst = keys[query, last]
 
 
-def _by_regions(references: np.ndarray, queries: np.ndarray, k: int, pool: Pool) -> tuple[np.ndarray, np.ndarray]:
+def _by_regions(
+    references: np.ndarray, queries: np.ndarray, k: int, count: int, pool: Pool
+) -> tuple[np.ndarray, np.ndarray]:
     """Split the references into regions of a few hundred, and compare each query with those of its nearest regions."""
     centres = references[np.random.default_rng(0).permutation(len(references))[::_CELLS_OF_A_REGION]]
     for _ in range(2):
         members = [rows for _, rows in group_chunks(_exact(centres, references, 1, pool)[0][:, 0], len(references))]
         centres = np.array([references[rows].mean(axis=0) for rows in members])
     regions = [(references[rows], _half_squares(references[rows]), rows) for rows in members]
-    searched = _exact(centres, queries, min(_REGIONS_SEARCHED, len(centres)), pool)[0]
+    searched = _exact(centres, queries, min(count, len(centres)), pool)[0]
     indices, distances = np.empty((len(queries), k), np.int32), np.empty((len(queries), k), np.float32)
 
     def search(rows: np.ndarray) -> None:

@@ -10,10 +10,10 @@ import numpy as np
 from scipy import sparse
 
 from .._numerics.kmeans import averager, kmeans
-from .._numerics.neighbors import squared_distances, unit_rows
+from .._numerics.neighbors import unit_rows
 from .._numerics.threads import Pool
 from .._numerics.voting import indicator
-from .geometry import Geometry, moments, shares
+from .geometry import Geometry, moments, region_weights, shares
 from .transport import Plans, Transport, ascend, search
 from .tuning import TUNING
 
@@ -24,6 +24,7 @@ class Grouping:
 
     groups: np.ndarray
     average: sparse.csr_array
+    centres: np.ndarray
     closeness: np.ndarray
     similarity: np.ndarray
     weights: np.ndarray
@@ -32,14 +33,18 @@ class Grouping:
     def draw(cls, geometry: Geometry, power: float, rng: np.random.Generator) -> "Grouping":
         """Group the cells. `power` moves weight from crowded regions to sparse ones, so that sizes count for less."""
         n = len(geometry.points)
-        groups = kmeans(geometry.smoothed, min(TUNING.metacells, max(n // 3, TUNING.least_metacells)), rng)
+        return cls.of(
+            geometry, kmeans(geometry.smoothed, min(TUNING.metacells, max(n // 3, TUNING.least_metacells)), rng), power
+        )
+
+    @classmethod
+    def of(cls, geometry: Geometry, groups: np.ndarray, power: float) -> "Grouping":
+        """Describe these groups."""
         average, weights = averager(groups), shares(groups)
         centres = average @ ((geometry.points + geometry.smoothed) / 2)
         similarity = geometry.similarity(centres, centres, weights)
-        squares = squared_distances(centres, centres)
-        closeness = np.exp(-TUNING.region_sharpness * squares / max(weights @ squares @ weights, 1e-12))
-        weights = weights / (closeness @ weights) ** power
-        return cls(groups, average, closeness, similarity, weights / weights.sum())
+        closeness, weights = region_weights(centres, weights, power)
+        return cls(groups, average, centres, closeness, similarity, weights)
 
     def regional_mass_ratio(self, mass: np.ndarray) -> np.ndarray:
         """Return the factor by which `mass` exceeds the weights in the region around each meta-cell."""
@@ -66,6 +71,14 @@ class View:
         return Transport(
             _standardised(self.first.similarity, a), _standardised(self.second.similarity, b), a, b, self.hint
         )
+
+    def fit_and_imbalance(self, plan: np.ndarray) -> tuple[float, float]:
+        """Return how well matched similarities correlate, and the typical log factor that regions grow by."""
+        sides = self.first, self.second
+        squares = [
+            own.weights @ np.log(own.regional_mass_ratio(plan.sum(axis=1 - i))) ** 2 for i, own in enumerate(sides)
+        ]
+        return self.problem().correlation(plan), float(np.sqrt(np.mean(squares)))
 
     def adopt(self, plans: np.ndarray, other: "View") -> np.ndarray:
         """Express another view's plans in this one's meta-cells."""
@@ -132,11 +145,7 @@ def _without_noise_loss(gains: np.ndarray) -> np.ndarray:
 
 def _reweighted(view: View, alternatives: Plans, best: int) -> RegionMatch:
     plan, sides = alternatives.plans[best], (view.first, view.second)
-    fit = view.problem().correlation(plan)
-    mass_ratio = [side.regional_mass_ratio(plan.sum(axis=1 - i)) for i, side in enumerate(sides)]
-    imbalance = float(
-        np.sqrt(np.mean([side.weights @ np.log(own) ** 2 for side, own in zip(sides, mass_ratio, strict=True)]))
-    )
+    fit, imbalance = view.fit_and_imbalance(plan)
     # With the regions settled, their sizes need count no longer: each takes the weight that the plan gave it.
     for _ in range(TUNING.reweightings):
         factors = [side.regional_mass_ratio(plan.sum(axis=1 - i)) for i, side in enumerate(sides)]

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import expit, softmax
 
-from .coarse import RegionMatch
+from .coarse import Grouping, RegionMatch, View
 from .geometry import principal_axes
 from .hints import Evidence
 from .sample import ModalitySample
@@ -37,6 +37,11 @@ class Diagnosis:
         """Whether quite different matchings fit about as well."""
         return self.doubtful > TUNING.max_doubtful
 
+    @property
+    def ambiguous(self) -> bool:
+        """Whether the data leave the matching unsettled."""
+        return self.unlike or self.contested
+
 
 def required_fit(imbalance: float) -> float:
     """Return the fit that tells related modalities from unrelated ones."""
@@ -53,23 +58,39 @@ def support_of_shapes(matches: list[RegionMatch]) -> float:
     return float(expit((fit - required_fit(imbalance)) / TUNING.fit_noise))
 
 
+def diagnose_links(metacells: list[Grouping], plan: np.ndarray) -> Diagnosis:
+    """Describe a plan that rests on links which passed their test. No other plan competes with it."""
+    return Diagnosis(*View(metacells[0], metacells[1], None).fit_and_imbalance(plan), 1.0, 0.0, 1.0)
+
+
 def diagnose(
     sides: tuple[ModalitySample, ModalitySample],
     evidence: Evidence | None,
     matches: list[RegionMatch],
     answer: list[np.ndarray],
     rng: np.random.Generator,
+    by_distances: bool = False,
 ) -> tuple[list[np.ndarray], Diagnosis]:
-    """Judge an answer, given as a plan in each view. Returns every cell's reliability, and the diagnosis."""
+    """Judge an answer, given as a plan in each view. Returns every cell's reliability, and the diagnosis.
+
+    The diagnosis asks whether another plan fits as well. Reliability asks more: the right plan often fits a little
+    worse than the best, and much worse if the answer rests only `by_distances` between separated clusters.
+    """
     fit, imbalance = _fit_and_imbalance(matches)
-    agreed = _agreement(sides, matches, answer, TUNING.size_spread * imbalance, rng)
-    support = max(support_of_shapes(matches), 0.0 if evidence is None else evidence.strength)
+    strength = 0.0 if evidence is None else evidence.strength
+    least = TUNING.cluster_score_noise * by_distances
+    margin = TUNING.plan_noise + TUNING.cell_noise / min(len(side.rows) for side in sides)
+    scales = [(max(TUNING.score_noise, least), TUNING.tolerance), (max(margin, least), TUNING.label_tolerance)]
+    agreed, likely = _agreement(sides, matches, answer, TUNING.size_spread * imbalance, scales, rng)
+    chance = max(float(np.interp(fit, TUNING.fits, TUNING.chances)), strength)
     reliability = [
-        side.ties @ (support * own).astype(np.float32) * ~side.blank for side, own in zip(sides, agreed, strict=True)
+        side.ties @ (chance * own).astype(np.float32) * ~side.blank for side, own in zip(sides, likely, strict=True)
     ]
     # One side may rightly have regions to spare, on which no two plans need agree.
     agreement, doubtful = max(own.mean() for own in agreed), min((own < TUNING.doubtful).mean() for own in agreed)
-    return reliability, Diagnosis(fit, imbalance, float(agreement), float(doubtful), support)
+    return reliability, Diagnosis(
+        fit, imbalance, float(agreement), float(doubtful), max(support_of_shapes(matches), strength)
+    )
 
 
 def _agreement(
@@ -77,26 +98,27 @@ def _agreement(
     matches: list[RegionMatch],
     answer: list[np.ndarray],
     spread: float,
+    scales: list[tuple[float, float]],
     rng: np.random.Generator,
-) -> tuple[np.ndarray, np.ndarray]:
-    """Return, for each side's sampled cells, how well the alternatives agree with each view's plan in `answer`.
+) -> list[list[np.ndarray]]:
+    """Return how well the alternatives agree with `answer` on each side's sample, for each noise and tolerance.
 
     An alternative counts by how often it wins when the cells are resampled and whole regions grow or shrink by about
     `spread`. That is more where the compositions already differ, because sizes are then poor evidence.
     """
     smoothed = [_denoised(side) for side in sides]
-    totals = [np.zeros(len(side.rows)) for side in sides]
+    totals = [[np.zeros(len(side.rows)) for side in sides] for _ in scales]
     for match, plan in zip(matches, answer, strict=True):
-        first, second, alternatives = match.view.first, match.view.second, match.alternatives.plans
-        gains = alternatives.sum(axis=2) @ first.growth(spread, TUNING.draws, rng) + alternatives.sum(
-            axis=1
-        ) @ second.growth(spread, TUNING.draws, rng)
+        groupings, plans = (match.view.first, match.view.second), match.alternatives.plans
+        gains = sum(plans.sum(axis=2 - i) @ own.growth(spread, TUNING.draws, rng) for i, own in enumerate(groupings))
         # To first order, a change of weights moves a score only through its two marginal terms.
         scores = match.alternatives.scores[:, None] + 2 * TUNING.marginal_weight * gains
-        wins = softmax(scores / TUNING.score_noise, axis=0).mean(axis=1)
-        totals[0] += (wins @ _same_destination(alternatives, plan, second.average @ smoothed[1]))[first.groups]
-        totals[1] += (wins @ _same_destination(alternatives.mT, plan.T, first.average @ smoothed[0]))[second.groups]
-    return totals[0] / len(matches), totals[1] / len(matches)
+        for i, (others, own) in enumerate([(plans, plan), (plans.mT, plan.T)]):
+            gaps = _destination_gaps(others, own, groupings[1 - i].average @ smoothed[1 - i])
+            for total, (noise, tolerance) in zip(totals, scales, strict=True):
+                wins = softmax(scores / noise, axis=0).mean(axis=1)
+                total[i] += (wins @ np.exp(-gaps / tolerance))[groupings[i].groups] / len(matches)
+    return totals
 
 
 def _denoised(side: ModalitySample) -> np.ndarray:
@@ -108,10 +130,10 @@ def _denoised(side: ModalitySample) -> np.ndarray:
     return places @ axes * np.sqrt(ceiling / (variances + 1e-12) / (ceiling.sum() + 1e-12))
 
 
-def _same_destination(alternatives: np.ndarray, plan: np.ndarray, places: np.ndarray) -> np.ndarray:
-    """Return, for each alternative and row, how near it sends the row to where the plan does."""
+def _destination_gaps(alternatives: np.ndarray, plan: np.ndarray, places: np.ndarray) -> np.ndarray:
+    """Return, for each alternative and row, the squared distance between where it and the plan send the row."""
 
     def destinations(plans: np.ndarray) -> np.ndarray:
         return plans @ places / (plans.sum(axis=-1, keepdims=True) + 1e-30)
 
-    return np.exp(-((destinations(alternatives) - destinations(plan)) ** 2).sum(axis=-1) / TUNING.tolerance)
+    return ((destinations(alternatives) - destinations(plan)) ** 2).sum(axis=-1)

@@ -105,6 +105,14 @@ class Geometry:
         return (profiles @ (root[:, None] * vectors / np.sqrt(values * max(values.sum(), 1e-2)))).astype(np.float32)
 
 
+def region_weights(centres: np.ndarray, weights: np.ndarray, power: float) -> tuple[np.ndarray, np.ndarray]:
+    """Return how far meta-cells share a region, and their weights divided by this power of their regions' density."""
+    squares = squared_distances(centres, centres)
+    closeness = np.exp(-TUNING.region_sharpness * squares / max(weights @ squares @ weights, 1e-12))
+    weights = weights / (closeness @ weights) ** power
+    return closeness, weights / weights.sum()
+
+
 def shares(groups: np.ndarray) -> np.ndarray:
     """Return each group's share of the cells."""
     return (np.bincount(groups) / len(groups)).astype(np.float32)

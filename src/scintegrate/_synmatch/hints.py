@@ -1,22 +1,24 @@
 """What the user knows, turned into evidence about every pair of sampled cells."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from .._numerics.neighbors import unit_rows
 from .._numerics.voting import indicator
+from .profiles import SharedColumns
 from .sample import ModalitySample
 from .tuning import TUNING
 
 
 @dataclass(frozen=True)
 class Hints:
-    """Known pairs of rows; each side's label codes, -1 where unknown; each side's rows of one shared embedding."""
+    """Known pairs of rows; each side's label codes, -1 where unknown; shared columns, by argument."""
 
     pairs: np.ndarray = field(default_factory=lambda: np.empty((0, 2), np.int64))
     labels: tuple[np.ndarray, np.ndarray] | None = None
-    shared: tuple[np.ndarray, np.ndarray] | None = None
+    columns: dict[str, SharedColumns] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -35,15 +37,16 @@ class Evidence:
         return np.hstack([self.places[0], self.penalties[0]]), np.hstack([self.places[1], -self.penalties[1]])
 
 
-def weigh(hints: Hints, first: ModalitySample, second: ModalitySample) -> Evidence | None:
-    """Combine the hints, if there are any."""
+def weigh(
+    hints: Hints, first: ModalitySample, second: ModalitySample, untested: Sequence[list[np.ndarray]] = ()
+) -> Evidence | None:
+    """Combine the pairs, the labels and the samples' values of columns that are too few to test, if there are any."""
     parts = []
     if len(hints.pairs):
         parts.append(_from_pairs(hints.pairs, first, second))
     if hints.labels is not None:
         parts.append(_from_labels(hints.labels, first, second))
-    if hints.shared is not None:
-        parts.append(_from_embedding(hints.shared, first, second))
+    parts += [_from_columns(values, first, second) for values in untested]
     if not parts:
         return None
     u, v = (np.hstack([part.places[side] for part in parts]).astype(np.float32) for side in (0, 1))
@@ -51,7 +54,7 @@ def weigh(hints: Hints, first: ModalitySample, second: ModalitySample) -> Eviden
     return Evidence((u, v), (s, t), max(part.strength for part in parts))
 
 
-def directions(embedding: np.ndarray) -> np.ndarray:
+def _directions(embedding: np.ndarray) -> np.ndarray:
     """Return a shared embedding without its modality's offset and its cells' depth."""
     centred = embedding.astype(np.float32) - embedding.mean(axis=0, dtype=np.float64).astype(np.float32)
     # One coordinate, such as a pseudotime, would keep only its sign.
@@ -99,6 +102,17 @@ def _from_labels(labels: tuple[np.ndarray, np.ndarray], first: ModalitySample, s
     return Evidence((np.sqrt(u), np.sqrt(v)), penalties, min(u_strength, v_strength, covered))
 
 
+def label_chances(
+    sides: Sequence[ModalitySample], labels: tuple[np.ndarray, np.ndarray]
+) -> tuple[list[np.ndarray], float]:
+    """Return the samples' probabilities of the labels that both sides use, and how far the labels follow structure."""
+    common = np.intersect1d(labels[0][labels[0] >= 0], labels[1])
+    (u, u_strength), (v, v_strength) = (
+        _spread(side, own, max(own.max(), common.max()) + 1) for side, own in zip(sides, labels, strict=True)
+    )
+    return [u[:, common], v[:, common]], min(u_strength, v_strength)
+
+
 def _spread(side: ModalitySample, codes: np.ndarray, n_labels: int) -> tuple[np.ndarray, float]:
     """Return each sampled cell's probability of each label. A row sums to less than 1 far from any labelled cell."""
     smoother, one_hot = side.geometry.smoother, np.eye(n_labels, dtype=np.float32)
@@ -117,11 +131,11 @@ def _spread(side: ModalitySample, codes: np.ndarray, n_labels: int) -> tuple[np.
     return chances, strength
 
 
-def _from_embedding(shared: tuple[np.ndarray, np.ndarray], first: ModalitySample, second: ModalitySample) -> Evidence:
-    """Keep the part of the embedding that each side's own structure predicts, which has little of its noise."""
+def _from_columns(values: list[np.ndarray], first: ModalitySample, second: ModalitySample) -> Evidence:
+    """Keep the part of the columns that each side's own structure predicts. Being untested, they vouch for nothing."""
     (u, u_strength), (v, v_strength) = (
-        _regress(side.features, side.gather(embedding), side.features)
-        for side, embedding in zip((first, second), shared, strict=True)
+        _regress(side.features, _directions(own), side.features)
+        for side, own in zip((first, second), values, strict=True)
     )
-    strength = min(u_strength, v_strength)
-    return _by_distance(np.sqrt(strength) * directions(u), np.sqrt(strength) * directions(v), strength)
+    weight = np.sqrt(min(u_strength, v_strength))
+    return _by_distance(weight * _directions(u), weight * _directions(v), 0)

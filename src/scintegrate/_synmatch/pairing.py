@@ -14,7 +14,9 @@ from .tuning import TUNING
 
 def soft_matches(own: np.ndarray, other: np.ndarray, pool: Pool) -> sparse.csr_array:
     """Return weights from each cell to the nearest cells of the other side."""
-    found = nearest(other, own, k=min(TUNING.edges, max(len(other) // 10, 1)), pool=pool)
+    found = nearest(
+        other, own, k=min(TUNING.edges, max(len(other) // 10, 1)), regions=TUNING.searched_regions, pool=pool
+    )
     return found.graph(len(other), distance_weights(found)).sorted_indices()
 
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
+from .._numerics.groups import group_chunks
 from .._numerics.neighbors import Neighbors, nearest
 from .._numerics.threads import Pool
 from .._numerics.voting import distance_weights
@@ -27,9 +28,12 @@ class ModalitySample:
     features: np.ndarray
     ties: sparse.csr_array
     blank: np.ndarray
+    batches: np.ndarray | None
 
     @classmethod
-    def fit(cls, x: np.ndarray, rng: np.random.Generator, pool: Pool) -> "ModalitySample":
+    def fit(
+        cls, x: np.ndarray, rng: np.random.Generator, pool: Pool, batches: np.ndarray | None = None
+    ) -> "ModalitySample":
         """Sample the cells, in random order so that row order cannot break a tie."""
         blank = ~x.any(axis=1) & (x.shape[1] > TUNING.few_features)
         rows = rng.permutation(np.flatnonzero(~blank | blank.all()))[: TUNING.sample]
@@ -45,28 +49,41 @@ class ModalitySample:
                 found = nearest(geometry.points, points[chunk], k=k)
                 indices[chunk], weights[chunk] = found.indices, distance_weights(found)
 
-        pool.each(tie, _chunks(len(x)))
+        pool.each(tie, chunks(len(x)))
         weights[rows] = 0
         indices[rows, 0], weights[rows, 0] = np.arange(len(rows)), 1
         ties = Neighbors(indices, weights).graph(len(rows), weights)
-        return cls(points, rows, geometry, geometry.features(rng), ties, blank)
+        return cls(points, rows, geometry, geometry.features(rng), ties, blank, batches)
 
     def gather(self, values: np.ndarray) -> np.ndarray:
         """Average the values of all cells onto the sampled cells that they are tied to."""
         return (self.ties.T @ values) / self.ties.sum(axis=0)[:, None]
 
-    def extend(self, values: np.ndarray, covariates: np.ndarray | None = None) -> np.ndarray:
+    def closest(self) -> np.ndarray:
+        """Return each cell's nearest sampled cell."""
+        k = self.ties.nnz // len(self.points)
+        return self.ties.indices.reshape(-1, k)[
+            np.arange(len(self.points)), self.ties.data.reshape(-1, k).argmax(axis=1)
+        ]
+
+    def remove_batch_offsets(self, values: np.ndarray) -> None:
+        """Shift each batch's values, in place, by their mean difference from those of like cells in all batches."""
+        if self.batches is not None:
+            around = self.geometry.smoother @ self.gather(values)
+            for _, rows in group_chunks(self.batches, len(values)):
+                values[rows] -= values[rows].mean(axis=0, dtype=np.float64) - self.ties[rows].mean(axis=0) @ around
+
+    def extend(self, values: np.ndarray) -> np.ndarray:
         """Carry the sample's values to all cells: a linear trend in their points, plus their ties' mean residual."""
-        predictors = [self.points] if covariates is None else [self.points, covariates]
-        sample = np.hstack([predictor[self.rows] for predictor in predictors]).astype(np.float64)
+        sample = self.points[self.rows].astype(np.float64)
         gram = sample.T @ sample
         ridge = (TUNING.trend_ridge * np.trace(gram) / len(gram) + 1e-6) * np.eye(len(gram))
         slopes = np.linalg.solve(gram + ridge, sample.T @ values).astype(np.float32)
         extended = self.ties @ (values - sample @ slopes).astype(np.float32)
-        for predictor, own in zip(predictors, np.split(slopes, [self.points.shape[1]]), strict=False):
-            extended += predictor @ own
+        extended += self.points @ slopes
         return extended
 
 
-def _chunks(n: int) -> list[slice]:
+def chunks(n: int) -> list[slice]:
+    """Return slices of the cells that are worked on at once."""
     return [slice(start, start + _CHUNK) for start in range(0, n, _CHUNK)]

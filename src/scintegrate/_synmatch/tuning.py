@@ -58,7 +58,55 @@ class Tuning:
     label_restart: float = 0.1  # keeps that diffusion within about ten steps
     label_density: float = 0.05  # of the mean: regions with fewer labels count as unlabelled
     least_pair_weight: float = 0.3  # within regions that fit well, pairs only add their own noise
-    embedding_weight: float = 2.0  # of the raw shared embedding, where the shapes fit badly
+
+    # Well-separated clusters
+    cluster_counts: tuple[int, ...] = (3, 4, 5, 6, 7, 8)  # two have no distances to mislead, and more have a shape
+    walk_steps: int = 16  # of a lazy walk: enough to fill a cluster
+    max_crossing: float = 0.05  # of all edges may cross between clusters that count as separated,
+    crossing_cells: int = 25  # but no more than this many cells have: large clusters have shapes to go by
+    max_leaving: float = 0.25  # the same share for any one cluster
+    size_log_odds: float = 1.0  # three clusters of equal composition seldom reach more than 2
+    cluster_score_noise: float = 0.02  # by how much wrong plans win when only the clusters' distances speak
+    size_tolerance: float = 1.0  # log odds that are let pass: the modalities draw their borders differently
+    size_conflict: float = 0.1  # the mean loss of a plan's pairs at which sizes are let in
+    max_size_loss: float = 0.5  # enough to rule a pair out; more would only drain its weight
+
+    # Representations from counts
+    reduced_cells: int = 10_000  # that a PCA or LSI is learnt from: four times the sample that is matched
+    reduced_values: float = 3e7  # and at most these non-zeros, which take 240 MB
+    variable_features: int = 2_000  # as is usual
+    components: int = 30  # as is usual
+    max_z: float = 10.0  # deviations at which scaled values are capped, as is usual
+
+    # Links
+    link_metacells: int = 160  # and at most a quarter of the cells: small types need their own
+    link_density_power: float = 1.0  # starts the columns' means at an even composition of the regions
+    profiled_cells: int = 50_000  # leave little noise in the meta-cells' means
+    used_links: int = 2_000  # like variable genes: further ones add noise
+    link_axes: int = 20  # of the linked columns; later ones are noise
+    link_rounds: int = 3  # by links alone, and as many again with the CCA; more change nothing
+    link_temperature: float = 0.035  # spreads a meta-cell over a few partners
+    link_marginal_weight: float = 0.06  # low, so that composition only breaks ties
+    link_sinkhorn_steps: int = 10  # loose marginals converge fast
+    least_correlation: float = 0.05  # lets a link that disagrees at first come back
+    cca_ridge: float = 0.05  # of the total variance: keeps noise axes from being paired by chance
+    own_share: float = 0.4  # of a cell's linked values is its own, and the rest its neighbours'
+
+    # Tests of evidence
+    alpha: float = 0.03  # the share of meaningless links that pass; a dozen good ones reach 0.001 to 0.03
+    testable_links: int = 5  # fewer have too few orders to reach alpha
+    testable_axes: int = 3  # one must be held out, and one alone has no direction
+    rotated_axes: int = 5  # so few columns have too few orders and signs, and are rotated instead
+    tested_links: int = 400  # the most reliable; more would only take time
+    tested_metacells: int = 48  # enough for the major types, and a shuffle takes under a millisecond
+    folds: int = 8  # each held out in turn, so that the matching keeps most of the links
+    test_temperature: float = 0.1  # soft, since a few links match only roughly
+    shuffles: int = 100  # in a round
+    shuffle_rounds: int = 10  # at most, which gives p to about 0.005
+    clear_z: float = 6.0  # ends the rounds early, as does
+    clear_p: float = 0.15  # a p-value that no further round would bring down to alpha
+    testable_labels: int = 6  # the distances among fewer fit well in some order by chance
+    refuting_fit: float = 0.9  # another order of the labels must fit this well to refute them
 
     # Cells
     axes: int = 24  # of the shared coordinates
@@ -72,6 +120,7 @@ class Tuning:
 
     # Partners
     edges: int = 12  # soft matches of a cell: a steady vote, in little memory
+    searched_regions: int = 6  # among so many cells, near ones serve as well as the nearest
     min_mass: float = 0.25  # a cell that the plan gives less of its weight has no counterpart
     max_distance: float = 0.9  # beyond the typical gap, at which cells are unlike
     repeat_cost: float = 0.1  # spreads cells over near-equal partners
@@ -91,6 +140,23 @@ class Tuning:
     tolerance: float = 0.7  # the squared distance at which two answers differ
     doubtful: float = 0.59  # two clusters that could as well be swapped agree just over a half
     max_doubtful: float = 0.3  # the share of such cells that earns a warning
+    plan_noise: float = 0.006  # the typical margin by which a wrong plan beats the right one in real data
+    cell_noise: float = 1.5  # over the cells of the smaller sample: what sampling adds to that margin
+    label_tolerance: float = 0.4  # the squared distance at which two answers tend to differ in label
+    fits: tuple[float, ...] = (0.65, 0.80, 0.87, 0.91, 0.925)  # and at these fits, about this share of the cells
+    chances: tuple[float, ...] = (0.0, 0.6, 0.75, 0.8, 1.0)  # on which all plans agree is right
+    vote_power: float = 1.5  # matches are not independent voters, so their share overstates the odds
+    trip_cost: float = 0.8  # the log odds lost for each unit of a round trip
+    longest_trip: float = 0.3  # cells with a counterpart seldom exceed this,
+    trip_noise: float = 3.0  # or in noisy data this multiple of the lower quartile
+    least_chosen: float = 0.3  # of their due share of the other side's matches, which they seldom fall below
+    longest_shared_trip: float = 0.2  # in the shared coordinates, where most noise is gone
+
+    # Links between peaks and genes
+    least_groups: int = 10  # in which a feature must be seen: with fewer, its correlations are far from normal
+    most_groups: int = 400  # bounds the memory, and larger groups have less noise
+    background_peaks: int = 500  # in a stratum, which gives its deviation to 3%
+    most_strata: int = 10  # along each of accessibility and width
 
     # The paper flavor
     decay: float = 0.5  # as published

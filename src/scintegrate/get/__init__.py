@@ -12,7 +12,7 @@ from ._factors import (
     factors,
     usage,
 )
-from ._matching import joint, matching, pairs
+from ._matching import joint, matching, pairs, peak_links
 from ._model import model
 from ._unknown import unknown
 
@@ -31,6 +31,7 @@ __all__ = [
     "matching",
     "model",
     "pairs",
+    "peak_links",
     "unknown",
     "usage",
 ]

@@ -8,7 +8,14 @@ from anndata import AnnData
 from mudata import MuData
 from scipy import sparse
 
-from .._annotated.matching import confidence_key, coordinates_key, load_matching
+from .._annotated.checks import check_key
+from .._annotated.counts import Data, datasets_of
+from .._annotated.embeddings import read_embedding
+from .._annotated.inmf import DEFAULT_KEY, embedding_key, load_model, same_space
+from .._annotated.matching import confidence_key, embedded_together, load_matching
+from .._annotated.model import is_model_entry
+from .._annotated.peak_links import DEFAULT_KEY as PEAK_LINKS
+from .._annotated.peak_links import load_peak_links
 from .._numerics.voting import row_shares
 
 
@@ -71,17 +78,25 @@ def pairs(mdata: MuData, modalities: Sequence[str] | None = None, *, matching_ke
     return pd.DataFrame(names | {"confidence": table["confidence"].to_numpy()})
 
 
-def joint(mdata: MuData, modalities: Sequence[str] | None = None, *, matching_key: str | None = None) -> AnnData:
-    """Stack both modalities' cells in their shared coordinates, for scanpy's neighbours, clustering and UMAP.
+def joint(
+    mdata: Data, modalities: Sequence[str] | None = None, *, matching_key: str | None = None, use_rep: str | None = None
+) -> AnnData:
+    """Stack the modalities' cells in their shared coordinates, for scanpy's neighbours, clustering and UMAP.
 
     Parameters
     ----------
-    mdata, modalities, matching_key
-        As for :func:`matching`.
+    mdata
+        A MuData after :func:`scintegrate.tl.synmatch`, or a MuData or a mapping after :func:`scintegrate.tl.inmf`.
+    modalities
+        By default all that were matched or integrated together.
+    matching_key
+        The `key_added` of the matching, where there are several.
+    use_rep
+        The `obsm` key of another shared embedding. By default the matching's if there is one, and else `"X_inmf"`.
 
     Returns
     -------
-    An AnnData whose `X` and `obsm["X_synmatch"]` are the coordinates. `obs` has the columns of both modalities, with
+    An AnnData with the coordinates in `X`, and in `obsm` under their key. `obs` has the columns of all modalities, with
     `modality` and `cell`, the original name. If the modalities share a name, all become `"modality:cell"`.
 
     Examples
@@ -92,31 +107,77 @@ def joint(mdata: MuData, modalities: Sequence[str] | None = None, *, matching_ke
     >>> both = si.get.joint(mdata)
     >>> sc.pp.neighbors(both, use_rep="X_synmatch")
     """
-    stored = load_matching(mdata, modalities, matching_key)
-    sides = stored.own, stored.other
-    tables = [
-        side.adata.obs if isinstance(side.adata.obs, pd.DataFrame) else side.adata.obs.to_memory() for side in sides
-    ]
-    obs = pd.DataFrame(
-        {column: _stacked(tables, column) for column in tables[0].columns.union(tables[1].columns, sort=False)}
-    )
-    cells = tables[0].index.append(tables[1].index)
-    modality = pd.Categorical.from_codes(
-        np.repeat([0, 1], [len(table) for table in tables]), [side.name for side in sides]
-    )
+    members, key = _embedded(mdata, modalities, matching_key, use_rep)
+    tables = [own.obs if isinstance(own.obs, pd.DataFrame) else own.obs.to_memory() for own in members.values()]
+    columns = dict.fromkeys(column for table in tables for column in table.columns)
+    obs = pd.DataFrame({column: _stacked(tables, column) for column in columns})
+    cells = tables[0].index.append([table.index for table in tables[1:]])
+    modality = pd.Categorical.from_codes(np.repeat(range(len(tables)), [len(own) for own in tables]), list(members))
     obs = obs.rename(columns={"modality": "modality_original", "cell": "cell_original"})
     obs = obs.assign(modality=modality, cell=np.asarray(cells, dtype=object))
     obs.index = (cells if cells.is_unique else pd.Index(modality.astype(str)) + ":" + cells.astype(str)).rename(None)
-    coordinates = np.concatenate([stored.coordinates(), stored.reversed().coordinates()])
-    return AnnData(coordinates, obs=obs, obsm={coordinates_key(stored.key): coordinates.copy()})
+    coordinates = np.concatenate([read_embedding(own, key, f"mdata[{name!r}]") for name, own in members.items()])
+    return AnnData(coordinates, obs=obs, obsm={key: coordinates.copy()})
+
+
+def _embedded(
+    data: Data, modalities: Sequence[str] | None, matching_key: str | None, use_rep: str | None
+) -> tuple[dict[str, AnnData], str]:
+    if (named := datasets_of(data)) is None:
+        raise TypeError("Expected a MuData or a mapping of AnnData objects. One AnnData already holds all its cells.")
+    if use_rep is not None and matching_key is not None:
+        raise ValueError("Pass matching_key or use_rep, but not both.")
+    modalities = [modalities] if isinstance(modalities, str) else None if modalities is None else list(modalities)
+    if use_rep is None and (matched := embedded_together(data, modalities, matching_key)):
+        return {name: named[name] for name in matched[0]}, matched[1]
+    key = use_rep or embedding_key(DEFAULT_KEY)
+    for name in modalities or ():
+        check_key(name, named, "the modalities")
+    members = {name: named[name] for name in modalities or [name for name in named if key in named[name].obsm]}
+    if not members:
+        raise KeyError(
+            f"There is no matching, and no modality has obsm[{key!r}]. Run si.tl.synmatch or si.tl.inmf first."
+        )
+    fit = key.removeprefix("X_")
+    models = [load_model(own, fit) for own in members.values() if is_model_entry(own.uns.get(fit))]
+    if not all(same_space(models[0], other) for other in models[1:]):
+        raise ValueError(f"The modalities' {key!r} come from different fits. Run si.tl.inmf on all of them at once.")
+    return members, key
 
 
 def _stacked(tables: list[pd.DataFrame], column: str) -> pd.Series:
     """Stack a column that one side may lack, in a type that can still be plotted and saved."""
     parts = [table[column] if column in table else pd.Series(np.nan, table.index) for table in tables]
-    if parts[0].dtype == parts[1].dtype or all(part.dtype.kind in "iuf" for part in parts):
+    if all(part.dtype == parts[0].dtype for part in parts) or all(part.dtype.kind in "iuf" for part in parts):
         return pd.concat(parts, ignore_index=True)
     labels = [part.astype("category").cat.rename_categories(str) for part in parts]
-    categories = pd.Index([*labels[0].cat.categories, *labels[1].cat.categories]).unique()
+    categories = pd.Index([name for part in labels for name in part.cat.categories]).unique()
     codes = [np.append(categories.get_indexer(part.cat.categories), -1)[part.cat.codes] for part in labels]
     return pd.Series(pd.Categorical.from_codes(np.concatenate(codes), categories))
+
+
+def peak_links(mdata: MuData, *, max_q: float | None = 0.05, key: str = PEAK_LINKS) -> pd.DataFrame:
+    """Return the links between peaks and genes, the most significant first.
+
+    Parameters
+    ----------
+    mdata
+        After :func:`scintegrate.tl.link_peaks`.
+    max_q
+        The false discovery rate up to which links are kept. `None` keeps every pair that was tested.
+    key
+        The `key_added` of the links.
+
+    Returns
+    -------
+    `gene`, `peak`, the peak's `chrom`, `start` and `end`, the gene's `tss` (from 0), the peak's `distance` downstream
+    of it, their `correlation`, its `z` among like peaks, `p_value` and `q_value`.
+
+    Examples
+    --------
+    >>> mdata = si.datasets.simulate_counts(900, ("rna", "atac"))
+    >>> si.tl.synmatch(mdata)
+    >>> si.tl.link_peaks(mdata)
+    >>> tested = si.get.peak_links(mdata, max_q=None)
+    """
+    return load_peak_links(mdata, key, max_q)

@@ -10,6 +10,7 @@ from ._fit import convergence, selected_genes, suggest_k
 from ._mapping import mapping
 from ._matching import confidence, matching, neighborhood_overlap, transfer_confusion
 from ._metrics import by_label, metrics
+from ._peak_links import peak_links
 from ._report import report
 
 __all__ = [
@@ -26,6 +27,7 @@ __all__ = [
     "matching",
     "metrics",
     "neighborhood_overlap",
+    "peak_links",
     "report",
     "selected_genes",
     "suggest_k",

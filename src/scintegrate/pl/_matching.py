@@ -1,6 +1,7 @@
 """Plots of matchings and of what was transferred."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
@@ -10,13 +11,29 @@ from matplotlib.collections import LineCollection
 from mudata import MuData
 
 from .._annotated.cells import embedding_of, labels_of, numbers_of
-from .._annotated.checks import check_count
-from .._annotated.matching import confidence_key, load_matching
+from .._annotated.checks import check_choice, check_count
+from .._annotated.matching import StoredMatching, confidence_key, load_matching
 from .._annotated.modalities import PerModality, for_each
 from .._numerics.mixing import cross_counts
 from .._numerics.neighbors import unit_rows
 from .._synmatch.tuning import TUNING
-from ._canvas import BLUE, FONT, ORANGE, Drawn, colors_of, finish, heatmap, legend, legend_width, palette, panels, text
+from ._canvas import (
+    BLUE,
+    FONT,
+    ORANGE,
+    Drawn,
+    colors_of,
+    finish,
+    heatmap,
+    inches,
+    legend,
+    legend_width,
+    name_ticks,
+    palette,
+    panels,
+    text,
+)
+from ._populations import draw_flows, evidence_caption, populations
 from ._scatter import basis_key, drawing_order, lay_out, scatter_labels
 
 _SIZE = (4.4, 3.2)
@@ -28,14 +45,16 @@ def matching(
     mdata: MuData,
     color: str | None = None,
     *,
+    kind: Literal["cells", "populations"] = "cells",
     basis: PerModality | None = None,
     n_lines: int = 150,
+    modalities: Sequence[str] | None = None,
     matching_key: str | None = None,
     ax: Axes | None = None,
     show: bool | None = None,
     return_fig: bool = False,
 ) -> Drawn:
-    """Draw the two modalities side by side, with lines that join matched cells.
+    """Draw which cells or populations of two modalities were matched, and name the evidence.
 
     Parameters
     ----------
@@ -43,13 +62,16 @@ def matching(
         After :func:`~scintegrate.tl.synmatch`.
     color
         An `obs` column of labels, in either modality or both.
+    kind
+        `"cells"` draws both modalities, with lines that join matched cells. `"populations"` draws ribbons from the
+        second modality's labels to the first's, as wide as the share of its cells that went there.
     basis
         An `obsm` key, or one for each modality, whose first two columns are drawn. The default is `"X_umap"`, or where
         that is absent the principal components of what was matched.
     n_lines
         How many random pairs to join.
-    matching_key
-        The `key_added` of the matching, where there are several.
+    modalities, matching_key
+        The two to draw, left and right, and the `key_added` of their matching, where there are several.
     ax, show, return_fig
         See :mod:`scintegrate.pl`.
 
@@ -60,7 +82,26 @@ def matching(
     >>> ax = si.pl.matching(mdata, "cell_type", show=False)
     """
     check_count("n_lines", n_lines, 0)
-    stored = load_matching(mdata, None, matching_key)
+    check_choice("kind", kind, ("cells", "populations"))
+    stored = load_matching(mdata, modalities, matching_key)
+    if kind == "cells":
+        ax = _draw_cells(mdata, stored, color, basis, n_lines, ax)
+    elif color is None or basis is not None:
+        raise ValueError("kind='populations' needs color, an obs column of labels, and takes no basis.")
+    else:
+        ax = draw_flows(stored, color, ax)
+    _caption(ax, stored, -4)
+    return finish([ax], show, return_fig)
+
+
+def _caption(ax: Axes, stored: StoredMatching, points_down: int) -> None:
+    place = {"xy": (0.5, 0), "xycoords": "axes fraction", "xytext": (0, points_down), "textcoords": "offset points"}
+    ax.annotate(evidence_caption(stored), **place, ha="center", va="top", fontsize=FONT, color="dimgrey")  # type: ignore[arg-type]
+
+
+def _draw_cells(
+    mdata: MuData, stored: StoredMatching, color: str | None, basis: PerModality | None, n_lines: int, ax: Axes | None
+) -> Axes:
     sides = stored.own, stored.other
     places: list[np.ndarray] = []
     titles = []
@@ -99,7 +140,7 @@ def matching(
         ax.text(0.5 + _GAP * place, 1.06, title, ha="center")
     if color is not None:
         legend(ax, color, names, colors)
-    return finish([ax], show, return_fig)
+    return ax
 
 
 def neighborhood_overlap(
@@ -189,11 +230,12 @@ def confidence(
     key: str | None = None,
     *,
     label_key: str | None = None,
+    groupby: str | None = None,
     ax: Axes | None = None,
     show: bool | None = None,
     return_fig: bool = False,
 ) -> Drawn:
-    """Draw a histogram of the confidence in a matching, or in a transfer.
+    """Draw the confidence in a matching, with its evidence, or in a transfer: as a histogram, or by population.
 
     Parameters
     ----------
@@ -203,6 +245,8 @@ def confidence(
         The `key_added` of the matching, or the transferred column, such as `"cell_type_transferred"`.
     label_key
         For a transfer, a column of known labels. Right and wrong cells are then drawn apart.
+    groupby
+        An `obs` column of populations, each of which gets a box. A matched modality that lacks it takes the other's.
     ax, show, return_fig
         See :mod:`scintegrate.pl`.
 
@@ -217,22 +261,47 @@ def confidence(
             raise ValueError("label_key is for a transfer. Pass its target, such as mdata['atac'], and its column.")
         stored = load_matching(data, None, key)
         series = {side.name: numbers_of(side.adata, confidence_key(stored.key)) for side in (stored.own, stored.other)}
+        groups = [populations(way, groupby) for way in (stored, stored.reversed())] if groupby else []
     else:
         if key is None and label_key is None:
             raise ValueError("Pass key, the transferred column, such as 'cell_type_transferred'.")
         key = key or f"{label_key}_transferred"
         values = numbers_of(data, confidence_key(key))
-        series = {key: values}
+        series, groups = {key: values}, [labels_of(data, groupby)] if groupby else []
         if label_key is not None:
             known, given = labels_of(data, label_key), labels_of(data, key)
             right, judged = given.set_categories(known.categories).codes == known.codes, known.codes >= 0
             series = {"right": values[judged & right], "wrong": values[judged & ~right]}
-    (ax,) = panels(ax, _SIZE)
-    steps = [
-        ax.stairs(*np.histogram(values, 25, (0, 1)), color=color, linestyle=line, linewidth=1.5)
-        for values, color, line in zip(series.values(), (BLUE, ORANGE), ("-", "--"), strict=False)
-    ]
+            groups = [own[judged & part] for own in groups for part in (right, ~right)]
+    if groups:
+        ax, steps = _boxes(list(series.values()), groups, ax)
+    else:
+        (ax,) = panels(ax, _SIZE)
+        steps = [
+            ax.stairs(*np.histogram(values, 25, (0, 1)), color=color, linestyle=line, linewidth=1.5)
+            for values, color, line in zip(series.values(), (BLUE, ORANGE), ("-", "--"), strict=False)
+        ]
+        ax.set(ylabel="cells")
     names = [f"{text(name)} ({len(values):,})" for name, values in series.items()]
     ax.legend(steps, names, frameon=False, fontsize=FONT, ncols=2, loc="lower left", bbox_to_anchor=(0, 1))
-    ax.set(xlabel="confidence", ylabel="cells")
+    ax.set(xlabel="confidence")
+    if isinstance(data, MuData):
+        _caption(ax, stored, -36)
     return finish([ax], show, return_fig)
+
+
+def _boxes(series: list[np.ndarray], groups: list[pd.Categorical], ax: Axes | None) -> tuple[Axes, list[Any]]:
+    """Draw each population's quartiles as a bar, its median as a dot, and 90% of its cells as a line."""
+    names = pd.Index([name for own in groups for name in own.categories]).unique()
+    (ax,) = panels(ax, (_SIZE[0] + inches(names), 1.6 + 0.26 * len(names)))
+    marks = []
+    for place, (values, own, color) in enumerate(zip(series, groups, (BLUE, ORANGE), strict=False)):
+        grouped = pd.Series(values).groupby(own, observed=True)
+        low, first, median, third, high = (grouped.quantile(share) for share in (0.05, 0.25, 0.5, 0.75, 0.95))
+        rows = names.get_indexer(median.index) + 0.32 * (place - (len(series) - 1) / 2)
+        ax.hlines(rows, low, high, color=color, linewidth=0.8)
+        ax.hlines(rows, first, third, color=color, linewidth=3)
+        marks += ax.plot(median, rows, "os"[place], color=color, markersize=5, markerfacecolor="white")
+    name_ticks(ax, "y", list(names))
+    ax.set(xlim=(-0.02, 1.02), ylim=(len(names) - 0.5, -0.5))
+    return ax, marks

@@ -9,17 +9,16 @@ from scipy import sparse
 
 from .._annotated.checks import Seed, check_copyable, check_count
 from .._annotated.counts import Member, gene_mask, pick_matrix
-from .._annotated.modalities import LSI_KEY
+from .._annotated.representations import LSI_KEY
 from .._blocks.logged import logged_batches
 from .._blocks.rows import joined
 from .._blocks.sources import open_source
 from .._blocks.store import Store
-from .._numerics.lsi import fit_lsi
+from .._numerics.lsi import depth_correlations, fit_lsi, follows_depth
 from .._numerics.threads import thread_pool
 
 logger = logging.getLogger("scintegrate")
 
-_DEPTH_CORRELATION = 0.75
 _MAX_COMPS = 1_000
 _BAND_CELLS = 2048
 
@@ -110,10 +109,8 @@ def lsi(
             raise ValueError("The chosen peaks have no counts.")
         result = fit_lsi(kept, min(n_comps + 1, rank), np.random.default_rng(rng), pool)
 
-    depth = np.log1p(result.depths) - np.log1p(result.depths).mean()
-    centred = result.embedding - result.embedding.mean(axis=0)
-    correlation = depth @ centred / (np.linalg.norm(depth) * np.linalg.norm(centred, axis=0) + 1e-30)
-    dropped = bool(abs(correlation[0]) > _DEPTH_CORRELATION if drop_first is None else drop_first)
+    correlation = depth_correlations(result)
+    dropped = follows_depth(correlation) if drop_first is None else bool(drop_first)
     chosen = slice(dropped, dropped + n_comps)
     loadings = np.zeros((len(peaks), len(result.singular_values[chosen])), np.float32)
     loadings[used] = result.loadings[:, chosen]

@@ -7,6 +7,7 @@ from ._extend import extend
 from ._factor_association import factor_association
 from ._factor_markers import factor_markers
 from ._inmf import inmf
+from ._link_peaks import link_peaks
 from ._project import project
 from ._suggest_k import suggest_k
 from ._synmatch import synmatch
@@ -21,6 +22,7 @@ __all__ = [
     "factor_markers",
     "inmf",
     "layout",
+    "link_peaks",
     "project",
     "suggest_k",
     "synmatch",

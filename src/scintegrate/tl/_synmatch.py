@@ -1,19 +1,17 @@
-"""Matching cells across modalities that share no features."""
+"""Matching cells across modalities."""
 
 from collections.abc import Iterable, Sequence
 from typing import Literal
 
-import numpy as np
 import pandas as pd
 from mudata import MuData
 
-from .._annotated import modalities as read
 from .._annotated.checks import Seed
-from .._annotated.match_options import MatchOptions, report
-from .._annotated.matching import DEFAULT_KEY, check_destination, store_matching
-from .._annotated.modalities import PerModality
+from .._annotated.match_options import Links, MatchOptions
+from .._annotated.match_run import Inputs, match_modalities
+from .._annotated.matching import DEFAULT_KEY, check_destination
+from .._annotated.modalities import PerModality, modality_names
 from .._numerics.threads import thread_pool
-from .._synmatch.matching import match, match_like_paper
 from .._synmatch.paper import Link
 
 
@@ -21,7 +19,10 @@ def synmatch(
     mdata: MuData,
     modalities: Sequence[str] | None = None,
     *,
+    links: Links = "auto",
     use_rep: PerModality | None = None,
+    layer: PerModality | None = None,
+    batch_key: PerModality | None = None,
     flavor: Literal["default", "paper"] = "default",
     known_pairs: Iterable[Sequence[str]] | pd.DataFrame | None = None,
     label_key: PerModality | None = None,
@@ -37,20 +38,30 @@ def synmatch(
     key_added: str = DEFAULT_KEY,
     copy: bool = False,
 ) -> MuData | None:
-    """Match the cells of two modalities that share no features, by the shape of their neighbourhoods.
+    """Match the cells of modalities, through the features that they have in common and the shape of their data.
 
-    Cells that are alike in one modality are taken to be alike in the other. Cell names and row order are never
-    evidence. Shape alone cannot tell look-alike cell types apart, so pass whatever hints you have.
+    Linked features, such as an antibody and its gene, are tested and then lead the matching. Without them, cells that
+    are alike in one modality are taken to be alike in the other, which cannot tell look-alike cell types apart: pass
+    whatever hints you have. Cell names and row order are never evidence.
 
     Parameters
     ----------
     mdata
-        In memory or backed.
+        Raw counts or normalised values, in memory or backed.
     modalities
-        The two to match. It can be left out when there are only two.
+        Those to match, by default all. Of three or more, each is matched with the first, and all share one embedding.
+    links
+        A table as from :func:`scintegrate.pp.link_features`: a column of features for each of two modalities, and
+        optionally `weight` and `sign`. Several tables may be listed. `"auto"` finds links where names allow, as
+        happens too for a modality that no table names. `None` matches without links.
     use_rep
-        An `obsm` key or `"X"`, for both modalities or for each. By default a modality's `X_lsi`, or else its `X_pca`,
-        or else `X` if that has at most 200 features. Cells are compared by cosine.
+        An `obsm` key or `"X"`, for all modalities or for each. By default a modality's `X_lsi`, or else its `X_pca`.
+        Otherwise the usual one for its kind is computed, but up to 200 features that are not counts are used as they
+        are. Cells are compared by cosine.
+    layer
+        The layer, or `"raw"`, that holds the features in place of `X`, for all modalities or for each.
+    batch_key
+        An `obs` column of batches to correct within a modality first, for all modalities or for each.
     flavor
         `"paper"` is the published greedy method. The default is more accurate, and scales to millions of cells.
     known_pairs
@@ -95,34 +106,33 @@ def synmatch(
     `obsm["X_synmatch"]`
         Coordinates that the two modalities share. See :func:`scintegrate.get.joint`.
     `mdata.uns["synmatch"]`
-        The modalities, the parameters, a `diagnosis`, and the soft matching for :func:`scintegrate.get.matching`.
+        The modalities, the parameters, a `diagnosis`, the tests of the `evidence`, and the soft matching for
+        :func:`scintegrate.get.matching`.
+
+    With three or more modalities, each pair has these fields under a key with its positions, such as `synmatch_0_2`.
 
     Warns
     -----
     AmbiguousMatchWarning
         When the data do not settle the matching.
+    UserWarning
+        When links, `shared_rep` or labels fail their test, and are dropped.
 
     Examples
     --------
-    >>> mdata = si.datasets.simulate_modalities(600)
-    >>> si.tl.synmatch(mdata, ("rna", "atac"))
-    >>> si.tl.transfer(mdata, "cell_type", source="rna", target="atac")
+    >>> mdata = si.datasets.simulate_counts(600, ("rna", "protein"))
+    >>> si.tl.synmatch(mdata)
+    >>> mdata.uns["synmatch"]["evidence"]["links"]["outcome"]
+    'passed'
+    >>> si.tl.transfer(mdata, "cell_type", source="rna")
     """
-    pair = read.modality_pair(mdata, modalities)
+    names = modality_names(mdata, modalities)
     options = MatchOptions(
-        flavor, label_key, shared_rep, capacity, allow_unmatched, n_metacells, link, groupby, n_starts
+        flavor, links, label_key, shared_rep, capacity, allow_unmatched, n_metacells, link, groupby, n_starts
     )
-    check_destination(mdata, pair, key_added, copy)
-    reps = read.for_each("use_rep", use_rep, pair, mdata)
-    (x_key, x), (y_key, y) = (read.representation(mdata.mod[pair[i]], pair[i], reps[i]) for i in (0, 1))
-    hints = options.hints(mdata, pair, known_pairs)
+    check_destination(mdata, names, key_added, copy)
     with thread_pool(n_jobs) as pool:
-        if flavor == "paper":
-            result = match_like_paper(x, y, hints.pairs, options.paper(mdata, pair), np.random.default_rng(rng), pool)
-        else:
-            result = match(x, y, hints, capacity, options.leaves_unmatched, np.random.default_rng(rng), pool)
-    params = options.params(mdata, pair, rng) | {"use_rep": [x_key, y_key], "n_known_pairs": len(hints.pairs)}
+        result = match_modalities(mdata, names, Inputs(use_rep, layer, batch_key, known_pairs), options, rng, pool)
     mdata = mdata.copy() if copy else mdata
-    store_matching(mdata, pair, key_added, result, params)
-    report(result.diagnosis, pair, flavor, key_added)
+    result.store(mdata, key_added)
     return mdata if copy else None

@@ -26,6 +26,7 @@ def transfer(
     source: Any,
     target: Any = None,
     layer: str | None = None,
+    normalize: bool = True,
     use_rep: str | None = None,
     n_neighbors: int = N_NEIGHBORS,
     unknown: bool = True,
@@ -53,13 +54,16 @@ def transfer(
         that was matched with the source, or the only other data set.
     layer
         The layer to read features from, in place of `X`, or `"raw"`.
+    normalize
+        Whether counts are normalised before they are averaged: as log(1 + count per 10,000), and for antibodies as
+        centred logs. Other values are averaged as they are.
     use_rep
         The `obsm` key of a shared embedding. By default the matching is used if there is one, and else the fit
         that both sides share, whatever its `key_added`.
     n_neighbors
         How many source cells each target cell draws on in an embedding.
     unknown
-        Whether, in an embedding, cells unlike any in the source get the label `"unknown"` and not the nearest one.
+        Whether cells unlike any in the source get the label `"unknown"` and not the nearest one.
         Labels that are not text keep their type, and are missing for such cells.
     n_jobs
         Threads, by default all cores.
@@ -73,7 +77,8 @@ def transfer(
     `None`. Sets these fields of the target. Cells of the same AnnData that are no targets get missing values.
 
     `obs[key_added]` or `obsm[key_added]`
-        A column or one feature goes to `obs`. A matrix goes to `obsm`, and a list of features too, as a table.
+        A column or one feature goes to `obs`. A matrix goes to `obsm`, as a table of named features unless it is
+        sparse. For features, `uns[key_added]` has their names and their `normalization`.
     `obs[f"{key_added}_confidence"]`
         For a label, the chance that it is right. For values, the trust in the cell's matches, from 0 to 1.
     `obs[f"{key_added}_unknown"]`
@@ -103,12 +108,12 @@ def transfer(
     else:
         source, target = named_ends(data, source, target, matching_key)
         if (route := matched_route(data, source, target, use_rep, matching_key)) is not None:
-            carry(route if unknown else replace(route, novel=None), key, layer, key_added)
+            carry(route if unknown else replace(route, novel=None), key, layer, key_added, normalize)
             return
         giving, taking = find_ends(data, source, target, use_rep)
         with thread_pool(n_jobs) as pool:
             if not isinstance(key, str) or (labels := source_labels(giving.adata, key, layer)) is None:
-                carry(neighbor_route(giving, taking, n_neighbors, pool), key, layer, key_added)
+                carry(neighbor_route(giving, taking, n_neighbors, pool), key, layer, key_added, normalize)
                 return
             labelled, dtype = transfer_labels(giving, taking, key, labels, n_neighbors, pool), labels.dtype
     name = key_added or transferred_key(labelled.labels.key)
