@@ -33,7 +33,7 @@ def small_chunks(monkeypatch):
 
 @pytest.fixture
 def no_cache(monkeypatch):
-    """Send every decoded block to the scratch file."""
+    """Send every block to the scratch file."""
     from scintegrate._blocks import memory
 
     monkeypatch.setattr(memory, "_default_cache", lambda lazy: 0)

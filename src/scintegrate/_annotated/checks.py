@@ -11,6 +11,7 @@ from anndata import AnnData
 
 from .._blocks.available import total_memory
 from .._blocks.sources import is_lazy
+from .private import viewed
 
 MOST_NEIGHBORS = 1000
 Seed = int | np.random.Generator | None
@@ -73,7 +74,7 @@ def check_key_added(key: Any) -> None:
 
 def is_backed(adata: AnnData) -> bool:
     """Tell whether the object, or the one that it is a view of, keeps X in a file that anndata would have to load."""
-    whole = adata._adata_ref if adata.is_view else adata
+    whole = viewed(adata)
     return whole.isbacked or (is_lazy(whole.X) and not hasattr(whole.X, "compute"))
 
 

@@ -1,4 +1,4 @@
-"""One call's access to a matrix: its threads, its scratch space, and the passes that decode it."""
+"""One call's access to a matrix: its threads, its scratch space, and the passes that read it."""
 
 import logging
 import os
@@ -93,7 +93,7 @@ class Reader:
     def _cache(self, cache: Callable) -> tuple[Cells, Iterator[ChunkMoments]]:
         """Return the cells, which are complete once the moments have been drawn."""
 
-        def decode() -> Iterator[ChunkMoments]:
+        def read() -> Iterator[ChunkMoments]:
             pieces: list[Piece] = []
             for new, moments in self.map_chunks(partial(cache, self.source, self._store), "Reading cells"):
                 pieces.extend(new)
@@ -102,4 +102,4 @@ class Reader:
             if self._store.scratch_bytes:
                 logger.info("Wrote %d bytes of scratch data.", self._store.scratch_bytes)
 
-        return LocalCells(self._blocks, self.pool), decode()
+        return LocalCells(self._blocks, self.pool), read()

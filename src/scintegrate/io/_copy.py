@@ -13,10 +13,10 @@ import scipy.sparse as sp
 import zarr
 from anndata.io import read_elem, sparse_dataset, write_elem
 
+from .._annotated.private import register_writer, to_memory
 from .._blocks.files import FileMatrix, Watch, is_zarr, local_folder, open_root, stored_element
 from .._blocks.sources import is_dask
 from .._blocks.stack import StackedMatrix
-from ._private import register_writer, to_memory
 
 _SLAB_VALUES = 1 << 23
 _KNOWN = {

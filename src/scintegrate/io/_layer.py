@@ -16,10 +16,10 @@ from .._annotated.checks import check_key
 from .._annotated.counts import RAW
 from .._annotated.inmf import loadings_key
 from .._annotated.model import is_model_entry
+from .._annotated.private import allow_copy, to_memory
 from .._blocks.files import FileMatrix, address_of
 from .._blocks.stack import StackedMatrix
 from ._formats import Elements
-from ._private import allow_copy, to_memory
 
 OPENED = "opened_layer"  # in uns, where it outlasts loading and copying; never saved
 _OF_FILE_X = "of_file_X"  # in the params of a result that the file held, and that was fitted on its own X

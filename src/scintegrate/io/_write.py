@@ -16,13 +16,13 @@ from anndata.io import read_elem
 from .. import __version__
 from .._annotated.checks import check_not_backed_view
 from .._annotated.counts import RAW, datasets_of, objects_of
+from .._annotated.private import detach, to_memory
 from .._blocks.files import FileMatrix, address_of, is_zarr, open_root, stored_element
 from .._blocks.sources import is_dask
 from ._copy import keep_unknown, write_element
 from ._formats import Elements, elements_of
 from ._layer import opened, restored, was_opened_from
 from ._open import read_elements
-from ._private import detach, to_memory
 from ._replace import check_target, new_hdf5, replacing
 
 _ALIGNED = ("layers", "obsm", "varm", "obsp", "varp")

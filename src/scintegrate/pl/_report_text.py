@@ -13,6 +13,7 @@ from .._annotated.checks import listed
 from .._annotated.counts import Data, objects_of
 from .._annotated.inmf import StoredResult, embedding_key
 from .._annotated.overview import find_stored, fingerprint
+from .._inmf.anchored.embedding import AnchoredAlignment
 from .._numerics.clusters import CLUSTERED_CELLS
 from .._numerics.umap_layout import LAID_OUT_CELLS
 from .._pipeline.scoring import Scored, is_unmixed
@@ -51,6 +52,9 @@ def cautions(result: StoredResult) -> Iterator[str]:
         yield f"Some of the genes were not measured in {listed(model.batches[lacking])}."
     if model.assays.any():
         yield f"The batches were taken for {len(np.unique(model.assays))} assays, each scaled by itself."
+    if isinstance(model.alignment, AnchoredAlignment) and (groups := model.alignment.groups).any():
+        apart = model.batches[groups != np.bincount(groups, model.n_cells).argmax()]
+        yield f"The cells of {listed(apart)} share no population with the rest, and were not aligned with them."
     if n_empty := int((~result.H.any(axis=1)).sum()):
         yield f"{n_empty:,} cells have no counts in the fitted genes, so their place means nothing."
 

@@ -6,6 +6,7 @@ from anndata import AnnData
 
 from .._annotated.batches import BatchKey
 from .._annotated.counts import read_counts
+from .._annotated.private import make_actual
 from .._blocks.access import open_reader
 from .._blocks.memory import light_resources
 from .._blocks.transform import Transform
@@ -68,7 +69,7 @@ def scale_not_center(
     if copy:
         adata = adata.copy()
     elif adata.is_view:
-        adata._init_as_actual(adata.copy())  # setting X of a view would write through to its parent
+        make_actual(adata)
     if (target := key_added or layer) is None:
         adata.X = scaled
     else:

@@ -12,7 +12,7 @@ from anndata.experimental import IOSpec
 
 from .._blocks.stack import StackedMatrix
 
-__all__ = ["allow_copy", "detach", "register_writer", "to_memory"]
+__all__ = ["allow_copy", "detach", "make_actual", "register_writer", "to_memory", "viewed"]
 
 to_memory.register(StackedMatrix, lambda matrix, copy=False: matrix.to_memory())
 
@@ -20,6 +20,16 @@ to_memory.register(StackedMatrix, lambda matrix, copy=False: matrix.to_memory())
 def allow_copy(adata: ad.AnnData) -> None:
     """Let `adata.copy()` call its matrices' own `copy`, which anndata 0.13 does not try for those on disk."""
     adata._has_raw_zarr_or_h5_array = bool
+
+
+def viewed(adata: ad.AnnData) -> ad.AnnData:
+    """Return the object that this is a view of, or itself."""
+    return adata._adata_ref if adata.is_view else adata
+
+
+def make_actual(view: ad.AnnData) -> None:
+    """Make a view in memory an object of its own, so that setting its X leaves the parent alone."""
+    view._init_as_actual(view.copy())
 
 
 def detach(view: ad.AnnData, elements: dict[str, Any]) -> None:
