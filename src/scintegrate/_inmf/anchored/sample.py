@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from ..._numerics.groups import group_chunks
+from ..._numerics.kmeans import averager
 from ..._numerics.products import gather, padded, padded_width, scatter
 from ..._numerics.simd import aligned_zeros
 from ..._numerics.threads import Pool
@@ -86,10 +86,7 @@ class Sample:
     @cached_property
     def means(self) -> NDArray[np.float32]:
         """Batches x genes."""
-        means = np.zeros((len(self.sizes), self.rows.shape[1]), np.float32)
-        for batch, cells in group_chunks(self.batches, _CHUNK):
-            means[batch] += self.rows[cells].sum(axis=0) / self.sizes[batch]
-        return means
+        return np.asarray((averager(self.batches) @ self.rows).toarray())
 
     def project(self, table: NDArray) -> NDArray[np.float32]:
         """Return `rows @ table`."""
