@@ -16,10 +16,11 @@ from scipy.stats import spearmanr
 from sklearn.metrics import f1_score
 
 import scintegrate as si
+from scintegrate._inmf.anchored import axes, embedding
 from scintegrate._inmf.flavors import FLAVORS
 
 SEEDS = range(3)
-TASKS = ["baron_pancreas", "cellbench_lines", "kang_ifnb", "vangalen_aml"]
+TASKS = "baron_pancreas cellbench_lines kang_ifnb vangalen_aml pbmc_protocols tal1_chimera onek1k_donors".split()  # noqa: SIM905
 
 
 def path(options, task):
@@ -28,37 +29,69 @@ def path(options, task):
 
 def tasks(options):
     table = scorer(options.shared).compare(
-        [path(options, task) for task in TASKS], ["harmony", "liger2", "default"], SEEDS
+        [path(options, task) for task in TASKS], ["harmony", "default"], range(options.seeds)
     )
     for keys in (["task", "method"], ["method"]):
         print(table.groupby(keys, sort=False).mean().round(3).to_string(), flush=True)
 
 
-def changed(parameters):
+def changed(**parameters):
     flavor = FLAVORS["anchored"]
     return patch.dict(FLAVORS, anchored=replace(flavor, parameters=replace(flavor.parameters, **parameters)))
+
+
+def loaded(options):
+    tool = scorer(options.shared)
+    for task in TASKS:
+        adata, labels = tool.load(path(options, task))
+        yield adata, tool.pca(adata, 0), adata.obs["batch"].to_numpy(dtype=str), labels
 
 
 def parts(options):
     """Switch off each part of the anchored flavor in turn."""
     without = {
-        "nothing": {},
-        "damping of noise axes": {"least_signal": 1.0},
-        "any alignment": {"rounds": 0},
-        "local shifts": {"rounds": FLAVORS["anchored"].parameters.rigid_rounds},
-        "the test of sharing": {"shared_ratio": np.inf},
-        "damping of slides": {"sliding": 1e9},
+        "nothing": changed(),
+        "gene effects": patch.object(axes, "technical_ratios", lambda effects, *_: np.ones_like(effects.ratios)),
+        "random effects": patch.object(embedding, "estimate_shifts", lambda points, batches, anchors, *_: anchors),
+        "rigid rounds": changed(rigid_rounds=0),
+        "the test of sharing": changed(shared_ratio=np.inf),
     }
-    tool, loaded = scorer(options.shared), []
-    for task in TASKS:
-        adata, labels = tool.load(path(options, task))
-        loaded.append((adata, tool.pca(adata, 0), adata.obs["batch"].to_numpy(dtype=str), labels))
-    private = si.datasets.simulate_batches(1800, composition=[[1, 1, 1, 0], [1, 1, 0, 1]], batch_effect=0.3)
+    tool, inputs = scorer(options.shared), list(loaded(options))
     for name, change in without.items():
-        with changed(change):
-            scores = pd.DataFrame([tool.score(embed(adata), *rest) for adata, *rest in loaded]).mean()
-            kept = own_f1(embed(private), private.obs["cell_type"], "type2")
-        show(f"without {name}", bio=scores["bio"], total=scores["total"], private_type_f1=kept)
+        with change:
+            scores = pd.DataFrame([tool.score(embed(adata), *rest) for adata, *rest in inputs]).mean()
+        show(f"without {name}", **scores[["bio", "total", "f1"]])
+
+
+def labelled(options):
+    """Label a tenth of the cells, a tenth of those wrongly, and score the others."""
+    tool, rows = scorer(options.shared), {}
+    for task, (adata, baseline, batches, labels) in zip(TASKS, loaded(options), strict=True):
+        rng, names = np.random.default_rng(0), np.setdiff1d(labels, "unknown")
+        known, wrong = rng.random((2, len(labels))) < 0.1
+        given = np.where(
+            wrong, names[(names.searchsorted(labels) + rng.integers(1, len(names), len(labels))) % len(names)], labels
+        )
+        adata.obs["given"] = np.where(known & (labels != "unknown"), given, "unknown")
+        for key in (None, "given"):
+            si.tl.inmf(adata, "batch", label_key=key)
+            rows[task, bool(key)] = tool.score(
+                adata.obsm["X_inmf"], baseline, batches, np.where(known, "unknown", labels)
+            )
+    table = pd.DataFrame(rows).T[["bio", "batch", "total"]]
+    print(table.round(3).to_string(), table.groupby(level=1).mean().round(3).to_string(), sep="\n", flush=True)
+
+
+def one_type(options):
+    """The mixing of each task's two largest types, each taken alone from the batches that have 40 cells of it."""
+    for task in TASKS:
+        adata, labels = scorer(options.shared).load(path(options, task))
+        for name in pd.Series(labels).value_counts().index[:2]:
+            own = adata[labels == name]
+            own = own[own.obs.groupby("batch", observed=True)["batch"].transform("size").to_numpy() >= 40].copy()
+            batches = pd.factorize(own.obs["batch"])[0]
+            chance = 1 - np.sum((np.bincount(batches) / len(batches)) ** 2)
+            show(f"{task}, {name}", mixing=np.mean(batches[neighbours(embed(own))] != batches[:, None]) / chance)
 
 
 def isolated(options):
@@ -80,15 +113,6 @@ def isolated(options):
         )
 
 
-def slides(options):
-    """What the damping of slides does for the marrows, whose composition differs most."""
-    adata, labels = scorer(options.shared).load(path(options, "vangalen_aml"))
-    for name, change in (("with", {}), ("without", {"sliding": 1e9})):
-        with changed(change):
-            right = [np.mean(votes(labels, neighbours(embed(adata, seed))) == labels) for seed in SEEDS]
-        show(f"{name} damping of slides", vote_accuracy=np.mean(right))
-
-
 def trajectory(options):
     tool, rows = scorer(options.shared), []
     for seed in SEEDS:
@@ -105,21 +129,6 @@ def trajectory(options):
         .mean()
         .round(4)
     )
-
-
-def split(options):
-    tool = scorer(options.shared)
-    for task, batch in (("kang_ifnb", "ctrl"), ("baron_pancreas", "human1")):
-        adata, labels = tool.load(path(options, task))
-        own = (adata.obs["batch"] == batch).to_numpy()
-        adata, labels = adata[own].copy(), labels[own]
-        adata.obs["batch"] = pd.Categorical(batches := np.random.default_rng(0).integers(4, size=own.sum()).astype(str))
-        baseline = tool.pca(adata, 0)
-        bio = {
-            m: np.mean([tool.score(tool.METHODS[m](adata, seed), baseline, batches, labels)["bio"] for seed in SEEDS])
-            for m in ("pca", "default")
-        }
-        show(f"random split of {batch}", **bio)
 
 
 def rare(options):
@@ -143,5 +152,5 @@ if __name__ == "__main__":
     warnings.simplefilter("ignore")
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("shared", type=Path, help="folder with data/ and tools/")
-    parser.add_argument("--seeds", type=int, default=3, help="for the isolated types")
-    run_sections(parser, [tasks, parts, slides, trajectory, split, rare, isolated])
+    parser.add_argument("--seeds", type=int, default=3, help="for the tasks and the isolated types")
+    run_sections(parser, [tasks, labelled, one_type, parts, trajectory, rare, isolated])

@@ -16,8 +16,8 @@ from ..design import Conditions, Design
 
 # Relative to the mean variance. It keeps a direction that barely varies within batches from being extrapolated.
 _RIDGE = 1e-3
-# The F ratios at which half of a condition's effect is kept: of the part that batches could mimic, and of the rest.
-_COMMON_RATIO, _LOCAL_RATIO = 3, 0.5
+# The F ratio at which half is kept of the part of a condition's effect that batches could mimic.
+_HALF_KEPT = 2
 
 
 @dataclass(frozen=True)
@@ -117,11 +117,7 @@ class ReadoutSums:
             own -= factors[batch] * profiles * (n > 0)
         weights = (sizes + 1e-3) / (sizes + Parameters.half_trusted_size)
         common, between, within = conditions.compare(factors, weights.max(axis=1))
-        common *= between**2 / (between**2 + (_COMMON_RATIO * within) ** 2 + 1e-30)
-        local, between, within = zip(*map(conditions.compare, residuals.swapaxes(0, 1), weights.T), strict=True)
-        between, within = (np.average(each, axis=0, weights=n_cells[:, 0]) for each in (between, within))
-        effects = (
-            np.stack(local, axis=1) * between**2 / (between**2 + (_LOCAL_RATIO * within) ** 2 + 1e-30)
-            + common[:, None] * profiles
-        )
+        common *= between / (between + _HALF_KEPT * within + 1e-30)
+        local = [conditions.compare(*pair)[0] for pair in zip(residuals.swapaxes(0, 1), weights.T, strict=True)]
+        effects = np.stack(local, axis=1) + common[:, None] * profiles
         return effects.reshape(-1, residuals.shape[2]).astype(np.float32)

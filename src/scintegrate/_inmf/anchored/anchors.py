@@ -1,4 +1,4 @@
-"""The anchored flavor's alignment: batches move only as far as populations that they share show that they should.
+"""The anchored flavor's alignment: which cells of different batches are alike.
 
 Each batch is summarised by landmarks. Landmarks of two batches anchor each other when each is the other's nearest,
 and they are much nearer to each other than to the rest. A population without a counterpart has no anchor, and just

@@ -79,7 +79,8 @@ def embed(
     """Return H, the aligned embedding, and what places new cells in it."""
     data, batches, pool = fit.data, fit.data.batches, fit.data.pool
     # A query has only its anchors to guard it. Here the genes say what may be joined, and the noise how far.
-    fitting = replace(parameters, enough_diversity=0, sliding=np.inf)
+    # The genes cannot compare assays, so those keep the guard against sliding.
+    fitting = replace(parameters, enough_diversity=0, sliding=parameters.sliding if data.assays.any() else np.inf)
     bases, gene_weights, baseline, comparable, drawn = _find_axes(fit, design, fitting)
     H, embedding = fit.collect(Projector(bases, data.assays, parameters.coverage_ridge, gene_weights, baseline).project)
     data.release()

@@ -52,7 +52,7 @@ class Parameters:
     least_signal: float = 0.05
     """The weight that an axis keeps if it is noise in every assay."""
     sliding: float = 0.02
-    """The local variance beyond which a query's pull along a population is taken for composition."""
+    """The local variance beyond which a pull along a population, on a query or an assay, is taken for composition."""
     enough_diversity: float = 0.5
     """A query with less of the reference's variance may be one cell type, and is moved less."""
     allowed_excess: float = 1.5
