@@ -228,3 +228,11 @@ def test_by_label_sees_a_part_of_a_label_being_absorbed():
     report = si.metrics.by_label(adata, "label", embedding="X_after", batch_key="batch")
     assert report.loc["healthy", "absorbed"] == pytest.approx(0.3, abs=0.01)
     assert report.loc["healthy", ["merged", "other"]].tolist() == [True, "tumour"]
+
+
+def test_tumours_with_few_genes_are_joined_and_keep_their_treatment(real_data):
+    adata = fitted(ad.read_h5ad(real_data / "designs" / "glioblastoma_drug.h5ad"), n_comps=None)
+    assert not si.get.model(adata).alignment.groups.any()
+    erased = own_share(adata.obsm["X_inmf"], adata.obs["condition"])
+    si.tl.inmf(adata, "donor", keep="condition")
+    assert own_share(adata.obsm["X_inmf"], adata.obs["condition"]) > erased + 0.1

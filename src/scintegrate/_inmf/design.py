@@ -72,3 +72,5 @@ class Design:
     labels: NDArray[np.int32] | None = None
     """Each cell's label, or -1."""
     strength: float = 1.0
+    wholes: NDArray[np.intp] | None = None
+    """If the caller's batches were split by condition, the one that each is a part of. Its parts move as one."""

@@ -43,8 +43,8 @@ def warn_if_confounded(name: str, values: NDArray, batches: Batches, consequence
     return bool(confounded)
 
 
-def read_design(counts: Counts, options: Options) -> Design:
-    """Return what the options say of the batches and cells. Each batch must be of one condition."""
+def read_design(counts: Counts, given: Batches, options: Options) -> Design:
+    """Return what the options say of the batches and cells. `given` are the batches before any split."""
     first = np.unique(counts.batches.codes, return_index=True)[1]
     kept = key_list(options.keep)
     keys = {key: _levels(counts, key)[first] for key in key_list(options.batch_key) if key not in kept}
@@ -55,7 +55,8 @@ def read_design(counts: Counts, options: Options) -> Design:
         conditions = _conditions(levels, keys, options.keep)
     groupings = tuple(levels for levels in keys.values() if 0 < levels.max() < len(first) - 1)
     labels = None if options.label_key is None else _labels(counts, options.label_key)
-    return Design(groupings, conditions, labels, options.strength)
+    wholes = given.codes[first].astype(np.intp) if len(given) < len(first) else None
+    return Design(groupings, conditions, labels, options.strength, wholes)
 
 
 def splits_batches(counts: Counts, keep: BatchKey) -> bool:

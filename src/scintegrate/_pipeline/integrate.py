@@ -26,10 +26,11 @@ from .read import Input, open_input, read_batches
 def integrate(data: Data, options: Options, n_starts: int = 1) -> Result:
     """Read, choose genes, scale, factorise, embed and align."""
     counts = read_batches(data, options)
+    given = counts.batches
     if splits_batches(counts, options.keep):  # then each condition's part of a batch is a sample
         keys = dict.fromkeys(key_list(options.batch_key) + key_list(options.keep))
         counts = read_batches(data, replace(options, batch_key=list(keys)))
-    lam, design = options.penalties(counts.batches), read_design(counts, options)
+    lam, design = options.penalties(counts.batches), read_design(counts, given, options)
     with prepare(counts, options) as (source, columns, scaled):
         problem = scaled.problem(options.n_comps or min(options.steps.n_comps, len(columns)), lam)
         if n_starts > 1:

@@ -17,7 +17,7 @@ from .populations import find_centres, landmark_weights
 from .sample import Sample
 
 _PRIOR_SAMPLES = 4  # a usual weight of the prior in a moderated test of genes
-_TOL = 1e-5  # so fine that the factors which the iteration starts from leave no trace of their seed
+_TOL = 1e-5  # so fine that the factors which the iteration starts from leave next to nothing of their seed
 
 
 def principal_axes(sample: Sample, offsets: NDArray, start: NDArray) -> NDArray[np.float32]:

@@ -15,6 +15,8 @@ from .parameters import Parameters
 from .sample import Sample
 
 _MOST_TESTED = 32  # partners of a batch, which keeps the work linear in the batches
+_BULK_GENES, _MARKERS = 100, 5  # the most precise show the bulk's spread, and a few on each side outvote any one gene
+_MEDIAN_CHI_SQUARE = 0.455
 
 
 def comparable_batches(
@@ -25,9 +27,8 @@ def comparable_batches(
     shares, present = sizes / sample.sizes[:, None], sizes / (sizes + 1)
     noise = effects.variances(profiles) / sizes.sum(axis=0).clip(1)[:, None]
     pairs = zip(profiles, noise, strict=True)
-    distinct = np.array(
-        [_marker_share(own, profiles, error + noise, parameters) > parameters.marker_share for own, error in pairs]
-    )
+    markers = np.array([_marker_share(own, profiles, error + noise, parameters) for own, error in pairs])
+    distinct = np.array([markers > parameters.marker_share, markers > parameters.marker_share / 2])
     members = dict(group_chunks(sample.batches, len(sample.batches)))
     order = np.argsort([rows[0] for rows in members.values()])  # so that the batches' names play no part
 
@@ -50,8 +51,9 @@ def comparable_batches(
         overlapping = (
             np.maximum(present[others] @ shares[batch], shares[others] @ present[batch]) > parameters.least_share
         )
-        variety = (common @ distinct * common).sum(axis=1)
-        passed = overlapping & (variety > parameters.least_share)
+        # The chances that two of the cells in common are of distant types, and of at least near ones.
+        chances = (common @ distinct * common).sum(axis=2) * overlapping
+        passed, varied = chances[0] > parameters.least_share, chances[1] > 2 * parameters.least_share
         # A few cells cannot show that they differ, and hardly pull on others.
         passed |= np.minimum(sample.sizes[batch], sample.sizes[others]) < parameters.half_trusted_size
         if len(doubtful := rng.permutation(np.flatnonzero(~passed))[:_MOST_TESTED]):
@@ -60,15 +62,12 @@ def comparable_batches(
             own, own_errors = matched(np.full(len(partners), batch), np.where(near, common, shares[batch]))
             theirs, errors = matched(partners, np.where(near, common, shares[partners]))
             both = measured[batch] & measured[partners]
-            passed[doubtful] = ~_differ_as_types(own * both, theirs * both, (own_errors + errors) * both, parameters)
+            compared = own * both, theirs * both, (own_errors + errors) * both
+            # Distant types differ mostly in markers. Near ones have few, but those stand far out from the other genes.
+            distant = _marker_share(*compared, parameters) > parameters.marker_share
+            passed[doubtful] = ~distant & (varied[doubtful] | (_outlying(*compared) <= parameters.outlying))
         comparable[batch, others] = comparable[others, batch] = passed
     return comparable
-
-
-def _differ_as_types(own: NDArray, theirs: NDArray, errors: NDArray, parameters: Parameters) -> NDArray[np.bool_]:
-    """Distant types differ mostly in markers. Near ones have few, but those stand far out from the other genes."""
-    marked = _marker_share(own, theirs, errors, parameters) > parameters.marker_share
-    return np.asarray(marked | (_outlying(own, theirs, errors) > parameters.outlying))
 
 
 def _marker_share(own: NDArray, theirs: NDArray, errors: NDArray, parameters: Parameters) -> NDArray:
@@ -87,12 +86,12 @@ def _marker_share(own: NDArray, theirs: NDArray, errors: NDArray, parameters: Pa
 
 
 def _outlying(own: NDArray, theirs: NDArray, errors: NDArray) -> NDArray:
-    """Return by how many deviations of the genes' log ratios both the five highest and the five lowest stand out."""
+    """Return by how many deviations of the genes' log ratios both the highest and the lowest few stand out."""
     pseudo = np.sqrt(errors) + 1e-12
     logs, noise = np.log((own + pseudo) / (theirs + pseudo)), (2 * pseudo / (own + theirs + 1e-13)) ** 2
-    precise = np.argsort(noise, axis=1)[:, :100]
+    precise = np.argsort(noise, axis=1)[:, :_BULK_GENES]
     best, best_noise = (np.take_along_axis(each, precise, 1) for each in (logs, noise))
     centre = np.median(best, axis=1, keepdims=True)
-    bulk = np.median((best - centre) ** 2 / 0.455 - best_noise, axis=1, keepdims=True).clip(0)
+    bulk = np.median((best - centre) ** 2 / _MEDIAN_CHI_SQUARE - best_noise, axis=1, keepdims=True).clip(0)
     scores = np.sort((logs - centre) / np.sqrt(bulk + noise), axis=1)
-    return np.minimum(-scores[:, :5].mean(axis=1), scores[:, -5:].mean(axis=1))
+    return np.minimum(-scores[:, :_MARKERS].mean(axis=1), scores[:, -_MARKERS:].mean(axis=1))

@@ -60,7 +60,8 @@ class Sample:
         values = values * scale[genes]
         if values.max(initial=0) <= _LARGEST_LOGARITHM:
             np.expm1(values, out=values)
-        mean, square = (np.bincount(genes, values**power, len(scale)) / len(self.cells) for power in (1, 2))
+        unlogged = replace(self, rows=sparse.csr_array((values, genes, indptr), self.rows.shape))
+        mean, square = (unlogged.power_sums(power) / len(self.cells) for power in (1, 2))
         deviation = np.sqrt((square - mean**2).clip(0))
         values /= (deviation + offset * np.median(deviation) + 1e-3 * mean).astype(np.float32).clip(1e-30)[genes]
         roots = sparse.csr_array((np.sqrt(values, out=values), genes, indptr), self.rows.shape)
@@ -87,6 +88,13 @@ class Sample:
     def means(self) -> NDArray[np.float32]:
         """Batches x genes."""
         return np.asarray((averager(self.batches) @ self.rows).toarray())
+
+    def power_sums(self, power: int) -> NDArray[np.float64]:
+        """Return each gene's sum of its values to this power."""
+        (_, genes, values), sums = self._arrays, np.zeros(self.rows.shape[1])
+        for start in range(0, len(values), step := 1 << 20):
+            sums += np.bincount(genes[start : start + step], values[start : start + step] ** power, len(sums))
+        return sums
 
     def project(self, table: NDArray) -> NDArray[np.float32]:
         """Return `rows @ table`."""
@@ -127,5 +135,6 @@ def draw_cells(
     if labels is not None:
         chosen |= (labels >= 0) & (draws < size / 3 / max(int((labels >= 0).sum()), 1))
     places, rows = zip(*(part for parts in cells.map(_Take(problem, None, chosen)) for part in parts), strict=True)
-    order = np.argsort(taken := np.concatenate(places))
-    return Sample(taken[order], batches[taken[order]].astype(np.intp), sparse.vstack(rows, "csr")[order], pool)
+    order, stacked = np.argsort(taken := np.concatenate(places)), sparse.vstack(rows, "csr")
+    del rows
+    return Sample(taken[order], batches[taken[order]].astype(np.intp), stacked[order], pool)

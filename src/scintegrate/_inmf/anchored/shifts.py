@@ -62,6 +62,9 @@ def estimate_shifts(
         )
         return membership.sum(axis=0) + 1e-6, membership.T @ part, membership.T @ aligned, variance, counts
 
+    def shifts_of(fields: NDArray) -> NDArray[np.float32]:
+        return -np.concatenate([membership[own] @ fields[batch] for batch, own in owned.items()], dtype=np.float32)
+
     for _ in range(_ROUNDS):
         sizes, sums, aligned, variances, counts = map(np.array, zip(*pool.map(measure, range(len(drawn))), strict=True))
         membership = landmark_weights(anchors.landmarks + shifts, centres, width)
@@ -70,11 +73,15 @@ def estimate_shifts(
         variances = np.maximum(variances, np.average(variances, weights=sizes.sum(axis=1)))
         table = _Table(sizes * _label_support(counts), sums / sizes[..., None], variances)
         fields = _fit_effects(table, centres, evidence, design, parameters)
-        shifts = -np.concatenate([membership[own] @ fields[batch] for batch, own in owned.items()], dtype=np.float32)
+        shifts = shifts_of(fields)
     if design.conditions is not None:
         kept = _kept_effects(fields, sizes, design.conditions, parameters)[design.conditions.of_batch]
         kept *= (np.bincount(evidence.groups) > 1)[evidence.groups, None, None]
-        shifts += np.concatenate([membership[own] @ kept[batch] for batch, own in owned.items()])
+        fields = fields - kept
+        if (wholes := design.wholes) is not None:
+            weights = sizes[..., None] + 1
+            fields = (group_sums(fields * weights, wholes) / group_sums(weights, wholes))[wholes]
+        shifts = shifts_of(fields)
     return replace(anchors, shifts=shifts * np.float32(design.strength))
 
 
