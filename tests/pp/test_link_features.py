@@ -69,7 +69,8 @@ def test_equal_names_and_symbols_beside_ids():
 @pytest.mark.parametrize("separator", [":", "-"])
 def test_peaks_reach_promoters_by_strand(form, separator, tmp_path):
     (tmp_path / "g.gtf.gz").write_bytes(gzip.compress(GTF.encode()))
-    PLACES.to_csv(tmp_path / "g.csv", index=False, encoding="utf-8-sig", lineterminator="\r\n")
+    saved = PLACES.assign(start=PLACES["start"].map("{:,}".format))
+    saved.to_csv(tmp_path / "g.csv", sep=";", index=False, encoding="utf-8-sig", lineterminator="\r\n")
     sources = {"table": PLACES, "indexed": PLACES.set_index("gene"), "csv": tmp_path / "g.csv"}
     a, b = names = ["ENSG1", "ENSG2"] if form == "gtf by id" else ["A", "B"]
     peaks = [peak.replace(":", separator) for peak in PEAKS]
@@ -82,6 +83,7 @@ def test_peaks_reach_promoters_by_strand(form, separator, tmp_path):
     [
         (None, "For peaks, pass"),
         (PLACES.drop(columns="start"), "needs the columns"),
+        (PLACES.assign(end=["6000", "21 kb", "50"]), "whole numbers, but has '21 kb'"),
         (PLACES.assign(gene=["P", "Q", "R"]), "no feature of 'rna'"),
         (PLACES.assign(chrom="NC_000001.11"), "Check the genes' names and the genome"),
     ],

@@ -223,3 +223,11 @@ def test_real_antibodies(real_data):
     result = transferred(mdata)
     assert result["right"].mean() > 0.75
     assert result.loc[result["confidence"] > 0.8, "right"].mean() > 0.85
+
+
+def test_places_that_meet_no_peak_leave_shape_to_match():
+    mdata = simulate(30, ("rna", "atac"))
+    mdata["rna"].var["chrom"] = "NC_000001.11"
+    with pytest.warns(UserWarning, match="matched without links. No peak lies"):
+        si.tl.synmatch(mdata)
+    assert not mdata.uns["synmatch"]["evidence"]

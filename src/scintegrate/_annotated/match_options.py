@@ -100,7 +100,11 @@ class MatchOptions:
             return pd.concat([table.assign(**{key: table.get(key, 1) for key in ("weight", "sign")}) for table in own])
         if any(layer is None and mdata.mod[name].X is None for name, layer in zip(pair, layers, strict=True)):
             return None
-        table = find_links(mdata, pair, layers)
+        try:
+            table = find_links(mdata, pair, layers)
+        except ValueError as error:  # nobody asked for these links, so the matching goes on
+            warn(f"{pair[0]!r} and {pair[1]!r} are matched without links. {error}")
+            return None
         return None if table.empty else table
 
     def check_links_apply(self, names: Sequence[str]) -> None:

@@ -28,8 +28,8 @@ class Lsi:
 
 
 def weigh_counts(band: sparse.csr_matrix, depths: np.ndarray, idf: np.ndarray) -> None:
-    """Turn float32 counts, in place, into log(1 + 10^4 TF IDF)."""
-    band.data *= np.repeat((_SCALE / np.where(depths > 0, depths, np.inf)).astype(np.float32), np.diff(band.indptr))
+    """Turn float32 counts, in place, into log(1 + TF IDF), where `idf` includes the scale."""
+    band.data *= np.repeat((1 / np.where(depths > 0, depths, np.inf)).astype(np.float32), np.diff(band.indptr))
     band.data *= idf.astype(np.float32)[band.indices]
     np.log1p(band.data, out=band.data)
 
@@ -46,13 +46,15 @@ def follows_depth(correlations: np.ndarray) -> bool:
     return bool(abs(correlations[0]) > _DEPTH_CORRELATION)
 
 
-def fit_lsi(bands: list[sparse.csr_matrix], n_comps: int, rng: np.random.Generator, pool: Pool) -> Lsi:
+def fit_lsi(
+    bands: list[sparse.csr_matrix], n_comps: int, rng: np.random.Generator, pool: Pool, scale: float = _SCALE
+) -> Lsi:
     """Weigh the bands in place, and find their leading singular vectors."""
     depths = [np.asarray(band.sum(axis=1, dtype=np.float64)).ravel() for band in bands]
     tops = np.cumsum([0, *map(len, depths)])
     n_cells, n_features = int(tops[-1]), bands[0].shape[1]
     totals = sum(pool.map(lambda band: np.bincount(band.indices, band.data, n_features), bands))
-    idf = n_cells / np.where(totals > 0, totals, np.inf)
+    idf = scale * n_cells / np.where(totals > 0, totals, np.inf)
 
     def times(right: np.ndarray) -> np.ndarray:
         table = padded(right)

@@ -42,7 +42,9 @@ def principal_components(bands: list[Any], rng: np.random.Generator) -> Reductio
 def latent_semantics(bands: list[sparse.csr_array], rng: np.random.Generator, pool: Pool) -> Reduction:
     """Return the LSI of counts, without a first component that follows depth, and with the others standardised."""
     count = min(TUNING.components + 1, sum(band.shape[0] for band in bands), bands[0].shape[1])
-    fit = fit_lsi([sparse.csr_matrix(band, copy=True) for band in bands], count, rng, pool)
+    depth = np.concatenate([band.sum(axis=1) for band in bands]).mean()
+    scale = TUNING.typical_tf_idf * depth**2 / bands[0].shape[1]
+    fit = fit_lsi([sparse.csr_matrix(band, copy=True) for band in bands], count, rng, pool, scale)
     kept = slice(int(count > 1 and follows_depth(depth_correlations(fit))), None)
     spread = fit.embedding.std(axis=0) + 1e-6
     axes, centre = (

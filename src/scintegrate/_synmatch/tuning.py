@@ -76,6 +76,7 @@ class Tuning:
     reduced_values: float = 3e7  # and at most these non-zeros, which take 240 MB
     variable_features: int = 2_000  # as is usual
     components: int = 30  # as is usual
+    typical_tf_idf: float = 20.0  # as the usual factor of 10,000 gives for 10,000 reads in 200,000 peaks
     max_z: float = 10.0  # deviations at which scaled values are capped, as is usual
 
     # Links

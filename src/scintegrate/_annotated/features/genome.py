@@ -1,5 +1,6 @@
 """Where peaks and genes lie. Tables here are half-open and start at 0, with chromosomes named without "chr"."""
 
+import csv
 import os
 from collections.abc import Collection
 from typing import TypeAlias
@@ -32,8 +33,13 @@ def _standard(table: pd.DataFrame) -> pd.DataFrame:
 
 
 def _placed(table: pd.DataFrame) -> pd.DataFrame:
-    numbers = {name: pd.to_numeric(table[name], errors="coerce") for name in ("start", "end")}
-    table = table.assign(**numbers).dropna(subset=PLACE).astype({"start": np.int64, "end": np.int64})
+    """Return the rows that have a place."""
+    table = table.dropna(subset=PLACE)
+    for name in ("start", "end"):
+        numbers = pd.to_numeric(table[name].astype(str).str.replace(r",(?=\d{3}\b)", "", regex=True), errors="coerce")
+        if (bad := ~(numbers % 1 == 0)).any():
+            raise ValueError(f"The column {name!r} must hold whole numbers, but has {listed(table[name][bad], 3)}.")
+        table = table.assign(**{name: numbers.astype(np.int64)})
     chrom = table["chrom"].astype(str).str.strip().str.upper().str.removeprefix("CHR").replace("MT", "M")
     return table.assign(chrom=chrom.astype(object))[table["start"] <= table["end"]]
 
@@ -81,12 +87,19 @@ def _read(path: str) -> pd.DataFrame:
     name = path.lower().removesuffix(".gz")
     try:
         if not name.endswith(".gtf"):
-            return pd.read_csv(path, sep="," if name.endswith(".csv") else "\t", dtype=str, encoding="utf-8-sig")
+            return pd.read_csv(path, sep=None, engine="python", dtype=str, encoding="utf-8-sig")
         columns = {0: "chrom", 2: "feature", 3: "start", 4: "end", 6: "strand", 8: "attributes"}
-        options = {"sep": "\t", "comment": "#", "header": None, "dtype": str, "quoting": 3, "encoding": "utf-8-sig"}
+        options = {
+            "sep": "\t",
+            "comment": "#",
+            "header": None,
+            "dtype": str,
+            "quoting": csv.QUOTE_NONE,
+            "encoding": "utf-8-sig",
+        }
         with pd.read_csv(path, usecols=list(columns), chunksize=100_000, **options) as parts:
             return _gtf_genes(pd.concat(_gtf_rows(part.rename(columns=columns)) for part in parts))
-    except (ValueError, EOFError) as error:
+    except (ValueError, EOFError, csv.Error) as error:
         raise ValueError(f"Cannot read {path} as a GTF, CSV or TSV file of genes in UTF-8: {error}") from error
 
 
