@@ -8,11 +8,12 @@ whole process, with its input, when tl.synmatch returns.
 
 import argparse
 import resource
+import tempfile
 import warnings
 from concurrent.futures import ProcessPoolExecutor
-from functools import partial
 from multiprocessing import get_context
 
+import mudata as md
 import numpy as np
 import pandas as pd
 from common import timed
@@ -38,14 +39,17 @@ def matching(n_cells):
     return row | scores | {"accuracy": np.mean(obs["cell_type_transferred"] == obs["cell_type"])}
 
 
-def from_counts(other, n_cells):
-    """Time the call from raw counts with links, and then by shape alone on the representations that it computed."""
+def write_counts(other, n_cells, path):
+    si.io.write(si.datasets.simulate_counts(n_cells, ("rna", other)), path)
+
+
+def from_counts(other, n_cells, path):
+    """Time the call from a file of counts with links, and then by shape alone on its representations."""
     warnings.simplefilter("ignore")
     for links in ("auto", None):
         si.tl.synmatch(si.datasets.simulate_counts(100, ("rna", other)), links=links)
-    mdata = si.datasets.simulate_counts(n_cells, ("rna", other))
-    row = {"cells": n_cells, "input GiB": sum(8 * adata.X.nnz for adata in mdata.mod.values()) / 2**30}
-    row["from counts, with links"] = seconds(si.tl.synmatch, mdata)
+    mdata = md.read_h5mu(path, backed=True)
+    row = {"cells": n_cells, "from counts, with links": seconds(si.tl.synmatch, mdata)}
     row["peak GiB"] = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
     si.tl.transfer(mdata, "cell_type", source="rna")
     row["accuracy"] = np.mean(mdata[other].obs["cell_type_transferred"].astype(str) == mdata[other].obs["cell_type"])
@@ -69,7 +73,12 @@ if __name__ == "__main__":
     parser.add_argument("--counts", choices=["protein", "atac"], help="match raw counts of RNA and this, with links")
     args = parser.parse_args()
     with ProcessPoolExecutor(1, get_context("spawn"), max_tasks_per_child=1) as pool:
-        measure = partial(from_counts, args.counts) if args.counts else matching
-        print(pd.DataFrame(pool.map(measure, args.cells)).round(3).to_string(index=False))
+        rows = [] if args.counts else list(pool.map(matching, args.cells))
+        for n_cells in args.cells if args.counts else ():
+            with tempfile.TemporaryDirectory() as folder:
+                for step in (write_counts, from_counts):
+                    row = pool.submit(step, args.counts, n_cells, f"{folder}/counts.h5mu").result()
+            rows.append(row)
+    print(pd.DataFrame(rows).round(3).to_string(index=False))
     if args.neighbors:
         neighbors()
