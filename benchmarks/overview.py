@@ -2,7 +2,7 @@
 
     python benchmarks/overview.py ATLAS.h5ad [--only quality ours brisc scanpy]
 
-The atlas is from make_atlas.py. `quality` first cuts the rarest type that is distinct down to 0.1% of the cells.
+The atlas is from make_atlas.py. `quality` first cuts the type that --rare names down to 0.1% of the cells.
 """
 
 import argparse
@@ -18,7 +18,6 @@ from scipy.spatial import KDTree
 from sklearn.metrics import f1_score, normalized_mutual_info_score
 
 import scintegrate as si
-from scintegrate._numerics.neighbors import nearest
 
 OURS = """
 import scintegrate as si
@@ -73,9 +72,7 @@ def quality(options):
     """Against Leiden and UMAP on the graph of all cells, in the same embedding."""
     si.tl.inmf(adata := si.io.open(options.atlas), "batch")
     points, labels = adata.obsm["X_inmf"], adata.obs["cell_type"].to_numpy(str)
-    found = votes(labels, nearest(points[:20_000:2], points[1:20_000:2], k=15).indices * 2)
-    scores = f1_score(labels[1:20_000:2], found, labels=(names := np.unique(labels)), average=None, zero_division=0)
-    rare = min(names[scores > 0.95], key=lambda name: (labels == name).sum())
+    rare = options.rare
     others, own = np.flatnonzero(labels != rare), np.random.default_rng(0).permutation(np.flatnonzero(labels == rare))
     rows = np.sort(np.append(others, own[: len(others) // 999]))
     cells, labels = AnnData(obs=adata.obs.iloc[rows][[]], obsm={"X_inmf": points[rows]}), labels[rows]
@@ -113,6 +110,7 @@ def quality(options):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("atlas")
+    parser.add_argument("--rare", default="B")
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--brisc-python", default=sys.executable, help="a Python that has brisc")
     run_sections(parser, [quality, ours, brisc, scanpy])
