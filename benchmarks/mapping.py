@@ -79,23 +79,6 @@ def projection(options):
             )
 
 
-def unknown(options):
-    for name, adata, own in queries(options, ["human1"]):
-        query = adata[own].copy()
-        for cell_type, rows in query.obs.groupby("cell_type", observed=True).indices.items():
-            reference = adata[~own & (adata.obs["cell_type"] != cell_type)].copy()
-            si.tl.inmf(reference, "batch")
-            si.tl.project(query, reference)
-            si.tl.transfer(query, "cell_type", source=reference)
-            called = (query.obs["cell_type_transferred"] == "unknown").to_numpy()
-            show(
-                f"{name} without {cell_type}",
-                cells=len(rows),
-                unknown=called[rows].mean(),
-                others=np.delete(called, rows).mean(),
-            )
-
-
 def extension(options):
     tool = scorer(options.shared)
     for task in TASKS:
@@ -183,4 +166,4 @@ if __name__ == "__main__":
     warnings.simplefilter("ignore")
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("shared", type=Path, help="folder with data/ and tools/")
-    run_sections(parser, [modalities, projection, unknown, extension, rank, alignments])
+    run_sections(parser, [modalities, projection, extension, rank, alignments])

@@ -1,6 +1,6 @@
 """Score labels from a reference, and time them.
 
-python benchmarks/reference.py SHARED --only scores other_tasks studies
+python benchmarks/reference.py SHARED --only scores other_tasks far
 python benchmarks/reference.py SHARED --only large --atlas MILLION.h5ad
 python benchmarks/reference.py SHARED --only peers --atlas HUNDRED_THOUSAND.h5ad --peers PYTHON
 
@@ -68,15 +68,27 @@ def other_tasks(options):
     report(options, OTHER_TASKS)
 
 
-def studies(options):
-    """Three protocols as one query, on the other two."""
-    adata = scorer(options.shared, "score_mapping").load(path(options, "pbmc_protocols"))
-    known = adata.obs["batch"].isin(["10x_3prime_v1", "10x_5prime"])
-    reference, query = adata[known].copy(), adata[~known & (adata.obs["cell_type"] != "Progenitor")]
-    si.tl.inmf(reference, "batch")
-    model = si.get.model(reference, labels="cell_type")
-    placed = {name: si.tl.project(query, model, batch_key=key, copy=True) for name, key in [("found", None), ("one", [])]}
-    show("accuracy by the query's batches", **{name: right(each).mean() for name, each in placed.items()})
+def far(options):
+    """Whole queries from a protocol, species or condition that the reference has not seen, without their batches."""
+    tool = scorer(options.shared, "score_mapping")
+    blood, pancreas = (tool.load(path(options, task)) for task in ("pbmc_protocols", "baron_pancreas"))
+    blood, kang = blood[blood.obs["cell_type"] != "Progenitor"], ad.read_h5ad(path(options, "kang_ifnb"))
+    stimulated = kang.obs["batch"] == "stim"
+    kang.obs = kang.obs.assign(batch=kang.obs["sample"])[["batch", "cell_type"]].astype(str)
+    for name, adata, own in [
+        ("three protocols on the two of 10x", blood, ~blood.obs["batch"].str.startswith("10x")),
+        ("TEA-seq on the other protocols", blood, blood.obs["batch"] == "tea_seq"),
+        ("mice on humans", pancreas, pancreas.obs["batch"].str.startswith("mouse")),
+        ("humans on mice", pancreas, pancreas.obs["batch"].str.startswith("human")),
+        ("stimulated on control donors", kang, stimulated),
+    ]:
+        reference, query = adata[~own], adata[own].copy()
+        for method in options.methods:
+            label, largest = tool.METHODS[method](reference), query.obs["cell_type"].value_counts().index[:3]
+            alone = [
+                tool.score(label, reference, query[query.obs["cell_type"] == kind])["accuracy"] for kind in largest
+            ]
+            show(f"{name}, {method}", whole=tool.score(label, reference, query)["accuracy"], sorted=np.nanmean(alone))
 
 
 def large(options):
@@ -104,7 +116,11 @@ def large(options):
 
 def peers(options):
     script = Path(__file__).with_name("reference_peers.py")
-    for method, python in {"scintegrate": sys.executable, "celltypist": options.peers, "symphonypy": options.peers}.items():
+    for method, python in {
+        "scintegrate": sys.executable,
+        "celltypist": options.peers,
+        "symphonypy": options.peers,
+    }.items():
         subprocess.run([python, "-W", "ignore", script, method, path(options, "kang_ifnb"), options.atlas], check=True)
 
 
@@ -116,4 +132,4 @@ if __name__ == "__main__":
     parser.add_argument("--atlas", type=Path)
     parser.add_argument("--all-cells", type=int, default=200_000, help="the larger sample that stands for all cells")
     parser.add_argument("--peers", default=sys.executable, metavar="PYTHON")
-    run_sections(parser, [scores, other_tasks, studies, large, peers])
+    run_sections(parser, [scores, other_tasks, far, large, peers])

@@ -217,3 +217,11 @@ def test_real_types_that_the_reference_lacks(real_data):
     ).mean() > 0.9
     assert (alone.obs[LABELS] == "unknown").mean() > 0.9
     assert "GCG" in si.get.unknown(alone)["higher"].iloc[0].split(", ")
+
+
+def test_another_species_is_a_batch_and_no_new_type(real_data):
+    adata = ad.read_h5ad(real_data / "batches" / "baron_pancreas.h5ad")[::2]
+    adata = adata[:, adata.var.filter(regex="^in_").all(axis=1).to_numpy()]
+    humans, mice = (adata[adata.obs["species"] == species].copy() for species in ("human", "mouse"))
+    si.tl.project(mice, si.get.model(fitted(humans, n_comps=10), labels="cell_type"), batch_key=[])
+    assert (mice.obs[LABELS].astype(str) == mice.obs["cell_type"].astype(str)).mean() > 0.85

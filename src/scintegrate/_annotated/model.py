@@ -201,7 +201,7 @@ GROUPS: dict[str, tuple[type, dict[str, Field]]] = {
             "levels": Field(np.float16, "profiles compared"),
             "owners": Field(np.int64, "profiles"),
             "ceiling": Field(np.float32, "compared"),
-            "several_batches": Field(bool),
+            "spread": Field(float),
         },
     ),
 }

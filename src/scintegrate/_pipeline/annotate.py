@@ -156,7 +156,9 @@ def _by_genes(
     """Fill in the calls of the batches whose genes can be compared with the reference's."""
     columns, rng = _match_genes(space.names, genes.names), np.random.default_rng(0)  # one answer by any route
     measured = genes.measured[:, columns] & (columns >= 0)
-    usable = (genes.assays == space.assay) & (measured[:, space.read].sum(axis=1) >= _LEAST_GENES)
+    usable = (genes.assays == space.assay) & (
+        measured[:, space.read].sum(axis=1) >= max(_LEAST_GENES, SETTINGS.least_coverage * len(space.read))
+    )
     if not len(rows := _sample_rows(cells[usable[genes.batches[cells]]], genes.batches, rng)):
         return
     sample, factors = _on_reference_scale(genes.read(rows), columns, genes.batches[rows], measured, space)

@@ -100,8 +100,11 @@ def extend(data: Data, model: Model, options: Options) -> tuple[Result, Annotati
 
 def _query_batch_key(data: Data, model: Model, batch_key: BatchKey) -> BatchKey:
     """Return the caller's key, or else a column whose name says that it holds the batches."""
-    if batch_key is not None or not isinstance(data, AnnData) or (found := obvious_batch_column(data)) is None:
+    if batch_key is not None or not isinstance(data, AnnData):
         return batch_key
+    if (found := obvious_batch_column(data)) is None:
+        logger.info("The query is taken for one batch. If it joins several runs or studies, pass batch_key.")
+        return None
     if model.detection is None:  # a model of release 0.1.0 places cells where it always did
         logger.info("The query is taken for one batch. If obs[%r] holds its batches, pass that as batch_key.", found)
         return None

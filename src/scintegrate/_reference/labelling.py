@@ -13,6 +13,7 @@ from .._numerics.voting import indicator
 from .calibration import pooled_chances
 from .expression import Sample, csr_rows, times
 from .groups import Groups, find_groups
+from .novelty import find_novelty
 from .profiles import Comparison
 from .reference import GeneEvidence, GeneSpace, LabelSet
 from .settings import SETTINGS
@@ -125,9 +126,9 @@ def prepare_labeller(
         tables.append(axes := classifier.axes_for(measured[genes.read]))
         coordinates = times(rows, axes) - classifier.mean @ axes
         own = average @ softmax(classifier.logits(coordinates), axis=1)
-        pooling = groups.pooling(own)
+        pooling, shares = groups.pooling(own), np.bincount(column.codes + 1)[evidence.learned + 1]
         comparison = Comparison(evidence.profiles, measured, pooling @ means, pooling**2 @ count_sizes)
-        novelty = comparison.novelty(pooling @ own)
+        novelty = find_novelty(comparison, pooling @ own, groups.sizes, shares / shares.sum())
 
         shifts = _batch_shifts(evidence, coordinates, average, pooling @ own * (novelty < 1)[:, None], sample)
         chances = pooling @ (average @ softmax(classifier.logits(coordinates - shifts[sample.batches]), axis=1))

@@ -1,9 +1,4 @@
-"""Each label's mean expression, and how far a population of a query departs from it.
-
-A batch effect or a stimulus adds genes, but leaves a type's markers on. A type that the reference lacks is given the
-nearest label, and then lacks that label's markers. So the loss of markers is the main sign of a new type, and genes far
-above the reference's range add to it. Both are judged on the population alone, and never against the rest of the query.
-"""
+"""Each label's mean expression, and how far a population of a query departs from it."""
 
 from dataclasses import dataclass
 
@@ -12,6 +7,7 @@ from numpy.typing import NDArray
 
 from .._numerics.groups import group_chunks
 from .._numerics.kmeans import averager, kmeans
+from .._numerics.neighbors import unit_rows
 from .expression import Sample
 from .settings import SETTINGS
 
@@ -30,7 +26,8 @@ class Profiles:
     """The label of each row."""
     ceiling: NDArray[np.float32]
     """Each gene's highest level in any label, plus its deviation between that label's batches."""
-    several_batches: bool
+    spread: float
+    """The deviation of well-expressed genes between a label's batches, beyond their sampling noise."""
 
 
 def fit_profiles(sample: Sample, labels: NDArray, points: NDArray, rng: np.random.Generator) -> Profiles:
@@ -40,10 +37,11 @@ def fit_profiles(sample: Sample, labels: NDArray, points: NDArray, rng: np.rando
     # A label's scattered cells make one batch, so that no single cell shows in the deviation.
     batches = np.where(sizes[pairs] >= SETTINGS.least_cells, sample.batches, width - 1)
     keys, pairs, sizes = np.unique(labels * width + batches, return_inverse=True, return_counts=True)
-    means = averager(pairs) @ sample.values
+    means, squares = (averager(pairs) @ values for values in (sample.values, sample.values.power(2)))
     kept = (sizes >= SETTINGS.least_cells) | (np.bincount(keys // width)[keys // width] == 1)
     typical = np.median((averager(labels) @ sample.values).toarray(), axis=0)
     levels, ceiling = [], np.zeros(len(typical), np.float32)
+    excess_variance = freedom = 0.0
     for label in range(labels.max() + 1):
         own = np.flatnonzero(kept & (keys // width == label))
         logs, weights = (
@@ -52,11 +50,19 @@ def fit_profiles(sample: Sample, labels: NDArray, points: NDArray, rng: np.rando
         )
         levels.append(level := np.average(logs, axis=0, weights=weights))
         ceiling = np.maximum(ceiling, level + np.sqrt(np.average((logs - level) ** 2, axis=0, weights=weights)))
-    whole = Profiles(np.array(levels), np.arange(len(levels)), ceiling, len(np.unique(keys[kept] % width)) > 1)
+        if len(large := own[sizes[own] >= 2 * SETTINGS.least_cells]) > 1 and (high := level > 1).any():
+            mean = means[large][:, high].toarray()
+            noise = (squares[large][:, high].toarray() - mean**2) / (sizes[large, None] - 1) / (1 + mean) ** 2
+            between = logs[np.isin(own, large)][:, high].var(axis=0, ddof=1)
+            excess_variance += (len(large) - 1) * (between.mean() - noise.mean())
+            freedom += len(large) - 1
+    whole = Profiles(
+        np.array(levels), np.arange(len(levels)), ceiling, float(np.sqrt(max(excess_variance, 0) / max(freedom, 1)))
+    )
     subtypes, owners = _subtypes(whole, sample, labels, points, rng)
     rounded = np.round(np.vstack([whole.levels, subtypes]) / _STORED_STEP) * _STORED_STEP
     ceiling = np.maximum(ceiling, subtypes.max(axis=0, initial=0)).astype(np.float32)
-    return Profiles(rounded.astype(np.float16), np.append(whole.owners, owners), ceiling, whole.several_batches)
+    return Profiles(rounded.astype(np.float16), np.append(whole.owners, owners), ceiling, whole.spread)
 
 
 def _subtypes(
@@ -100,10 +106,10 @@ class Comparison:
         typical = np.median(linear[: profiles.owners.max() + 1], axis=0)
         self.levels, self.means = np.log1p(equal_depth(linear, typical)), equal_depth(means, typical)
 
-    def novelty(self, chances: NDArray) -> NDArray[np.float32]:
-        """Return a score for each population with these chances of the labels, which exceeds 1 where it is new."""
-        score = (self.marker_loss() * chances).sum(axis=1) + SETTINGS.excess_weight * self._excess()
-        return (score / SETTINGS.unknown_above).astype(np.float32)
+    def likeness(self, chances: NDArray) -> NDArray[np.float32]:
+        """Return the cosines between the populations' departures from the labels that they have these chances of."""
+        departures = unit_rows(np.log1p(self.means) - chances.astype(np.float32) @ self.levels[: chances.shape[1]])
+        return departures @ departures.T
 
     def marker_loss(self) -> NDArray:
         """Return populations x labels: how far the label's markers have fallen towards their level in other labels."""
@@ -124,13 +130,12 @@ class Comparison:
         losses = SETTINGS.usual_loss + covered * ((lost * margins**2).sum(axis=2) / signal - SETTINGS.usual_loss)
         return np.stack([losses[:, owners == label].min(axis=1) for label in range(owners.max() + 1)], axis=1)
 
-    def _excess(self) -> NDArray:
+    def excess(self) -> NDArray:
         """Return, from 0 to 1, how far the two highest genes are beyond what the reference allows."""
-        if not self._profiles.several_batches:
-            return np.zeros(len(self.means))
         surely = (np.sqrt(self.means) - 2 * np.sqrt(self._count_sizes)).clip(0) ** 2
         folds = np.log((surely + 0.3) / (np.expm1(self._profiles.ceiling[self._measured]) + 0.3))
-        return (np.partition(folds, -2, axis=1)[:, -2:].mean(axis=1) - SETTINGS.allowed_excess).clip(0, 1)
+        beyond = (np.partition(folds, -2, axis=1)[:, -2:].mean(axis=1) - SETTINGS.allowed_excess).clip(0, 1)
+        return beyond * np.interp(self._profiles.spread, SETTINGS.telling_spread, (0, 1))
 
 
 def _margins(levels: NDArray, owners: NDArray) -> NDArray:

@@ -13,6 +13,8 @@ class Settings:
     """The sample from which a query's groups are found. A population of 0.2% has 30 cells in it."""
     least_cells: int = 5
     """No mean of fewer cells is stored, since it would come close to one cell's expression."""
+    least_coverage: float = 0.2
+    """A query with less of the classifier's genes is a targeted panel, whose probes put each gene on its own scale."""
 
     variance_floor: float = 0.25
     """Added to each gene's variance in scaling, so that a rare gene's single count is not a large number."""
@@ -22,7 +24,7 @@ class Settings:
     """The logistic regression's penalty. Held-out batches correct the confidence that it implies."""
     folds: int = 3
     """Parts of the reference that are held out in turn."""
-    caution: float = 0.8
+    caution: float = 0.78
     """Multiplies the sharpness that they bear out. A query tends to be further off than they are."""
 
     query_axes: int = 24
@@ -41,19 +43,31 @@ class Settings:
     markers: int = 50
     marker_quantile: float = 0.85
     """A marker is above this quantile of the other labels, so that a few related types may share it."""
-    usual_loss: float = 0.3
-    """The share of its markers' signal that a type loses in another batch. It is assumed for unmeasured markers."""
+    usual_loss: float = 0.35
+    """The share of its markers' signal that a type loses in any other batch. Unmeasured markers are given it."""
     subtype_loss: float = 0.5
     most_subtypes: int = 8
     """A part of a label that itself loses this much gets a profile of its own, as the types under a coarse label do."""
     allowed_excess: float = 1.1
-    """The log fold by which genes may exceed the batches' range. A reference of one batch shows none, and sets none."""
+    """The log fold by which genes may exceed the batches' range."""
+    telling_spread: tuple[float, float] = (0.15, 0.25)
+    """That range comes to count between these spreads. Donors of one run do not show how far runs differ."""
+    certain: tuple[float, float] = (0.85, 0.95)
+    common_share: float = 0.1
+    """Between these chances of a label with this share of the reference, excess is taken for a state of that type."""
     excess_weight: float = 0.3
     """The most that excess adds to the loss. A response to a stimulus has excess too, so that alone is not enough."""
+    alike_above: float = 0.2
+    """The cosine from which two populations depart from the reference in the same way, as those of one batch do."""
+    clear_above: float = 0.5
+    clear_loss: float = 0.65
+    """A population vouches for its batch if its label has this chance, and it has lost no more than this."""
+    vouching_share: float = 0.25
+    """The share of the reference's cells whose labels must vouch. Another tissue matches only a few rare ones."""
     unknown_above: float = 0.6
     """The sum that makes a cell unknown. About 1.5% of the cells of known types exceed it, mostly in unusual states."""
-    half_known: float = 1.08
-    known_softness: float = 0.08
+    half_known: float = 1.04
+    known_softness: float = 0.07
     """The novelty at which confidence is halved, and the range over which it falls."""
 
     least_offset: float = 0.3
