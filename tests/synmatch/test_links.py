@@ -231,3 +231,11 @@ def test_places_that_meet_no_peak_leave_shape_to_match():
     with pytest.warns(UserWarning, match="matched without links. No peak lies"):
         si.tl.synmatch(mdata)
     assert not mdata.uns["synmatch"]["evidence"]
+
+
+def test_the_number_of_a_genes_peaks_is_no_evidence(real_data):
+    mdata = md.read_h5mu(real_data / "coassays" / "snare_cortex.h5mu")
+    mdata = md.MuData({name: adata[:1500].copy() for name, adata in mdata.mod.items()})
+    mdata["atac"].var_names = np.random.default_rng(0).permutation(mdata["atac"].var_names)
+    run(mdata, links=si.pp.link_features(mdata, genes=real_data / "genes" / "genes_mm10.tsv.gz"))
+    assert outcome(mdata) == "failed"

@@ -154,7 +154,8 @@ def report(result: Matching, pair: tuple[str, str], flavor: str, key: str) -> No
         if finding.outcome == "failed":
             warn(
                 f"The evidence from {name} failed its test, and was dropped: between {pair[0]!r} and {pair[1]!r}, its "
-                f"{finding.n:,} entries agree no better than shuffled ones (p = {finding.p_value:.2f}). {_CHECKS[name]}"
+                f"{finding.n:,} entries agree little or no better than shuffled ones (p = {finding.p_value:.2f}). "
+                f"{_CHECKS[name]}"
             )
     if diagnosis.unlike:
         needed = required_fit(diagnosis.imbalance)

@@ -5,6 +5,7 @@ from typing import Literal
 
 import numpy as np
 from scipy.optimize import linear_sum_assignment, quadratic_assignment
+from scipy.stats import rankdata
 
 from .._numerics.kmeans import kmeans
 from .._numerics.neighbors import squared_distances
@@ -24,6 +25,19 @@ class Finding:
     n: int
     z: float = np.nan
     p_value: float = np.nan
+
+
+def stratify(first: np.ndarray, second: np.ndarray, size: int) -> np.ndarray:
+    """Return strata of about `size` items or more: quantiles of the first value, and within each of the second."""
+    count = max(int(np.sqrt(len(first) / size)), 1)
+
+    def quantiles(values: np.ndarray) -> np.ndarray:
+        return (rankdata(values, "min").astype(np.int64) - 1) * count // len(values)
+
+    strata = (levels := quantiles(first)) * count
+    for level in np.unique(levels):
+        strata[levels == level] += quantiles(second[levels == level])
+    return strata
 
 
 def _compared(scores: np.ndarray) -> tuple[float, float]:
@@ -46,19 +60,24 @@ def judge_columns(
     tested = rng.permutation(np.argsort(-profiles[0].reliability * profiles[1].reliability)[: TUNING.tested_links])
     (u, a), (v, b) = (_coarse(own[tested], cells, rng) for own, cells in zip(profiles, metacells, strict=True))
     width, scores = len(tested), [_agreement(u, v, a, b)]
+    # Long genes have many peaks and a pattern of their own, so any peaks would do: like is swapped only with like.
+    levels = [own.means[:, tested].mean(axis=0) * (not embedding) for own in profiles]
+    strata = stratify(levels[0], levels[1], TUNING.shuffled_together)
+    places = np.argsort(np.argsort(strata, kind="stable"))
 
     def shuffled() -> np.ndarray:
         signs = rng.choice(np.array([-1, 1], np.float32), width) if embedding else 1
         if embedding and width <= TUNING.rotated_axes:
             return v @ np.linalg.qr(rng.normal(size=(width, width)))[0].astype(np.float32) * signs
-        return v[:, rng.permutation(width)] * signs
+        return v[:, np.lexsort((rng.random(width), strata))[places]] * signs
 
     for _ in range(TUNING.shuffle_rounds):
         scores += [_agreement(u, shuffled(), a, b) for _ in range(TUNING.shuffles)]
         z, p_value = _compared((np.array(scores) / (np.std(scores, axis=0) + 1e-9)).sum(axis=1))
         if z > TUNING.clear_z or p_value > TUNING.clear_p:
             break
-    return Finding("passed" if p_value <= TUNING.alpha else "failed", n, z, p_value)
+    passed = p_value <= TUNING.alpha and z > TUNING.least_effect * np.sqrt(width)
+    return Finding("passed" if passed else "failed", n, z, p_value)
 
 
 def _coarse(profiles: Profiles, metacells: Grouping, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:

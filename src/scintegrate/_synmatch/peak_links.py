@@ -1,11 +1,12 @@
 """Correlations of peaks with genes over groups of cells, against those of like peaks."""
 
 import numpy as np
-from scipy.stats import norm, pearson3, rankdata
+from scipy.stats import norm, pearson3
 
 from .._numerics.kmeans import averager, kmeans
 from .._numerics.neighbors import nearest, unit_rows
 from .._numerics.threads import Pool
+from .evidence import stratify
 from .tuning import TUNING
 
 _PAIRS_AT_ONCE = 4_096
@@ -27,16 +28,8 @@ def profiles(means: np.ndarray, sizes: np.ndarray) -> np.ndarray:
 
 
 def like_peaks(accessibility: np.ndarray, widths: np.ndarray) -> np.ndarray:
-    """Return strata of peaks that are about equally accessible, and within those about equally wide."""
-    count = int(np.clip(np.sqrt(len(widths) / TUNING.background_peaks), 1, TUNING.most_strata))
-
-    def quantiles(values: np.ndarray) -> np.ndarray:
-        return (rankdata(values, "min").astype(np.int64) - 1) * count // len(values)
-
-    strata = (levels := quantiles(accessibility)) * count
-    for level in np.unique(levels):
-        strata[levels == level] += quantiles(widths[levels == level])
-    return strata
+    """Return strata of peaks that are about equally accessible and wide."""
+    return stratify(accessibility, widths, max(TUNING.background_peaks, len(widths) // TUNING.most_strata**2))
 
 
 def correlate(genes: np.ndarray, peaks: np.ndarray, strata: np.ndarray, pairs: np.ndarray) -> np.ndarray:

@@ -102,6 +102,8 @@ class Tuning:
     tested_metacells: int = 48  # enough for the major types, and a shuffle takes under a millisecond
     folds: int = 8  # each held out in turn, so that the matching keeps most of the links
     test_temperature: float = 0.1  # soft, since a few links match only roughly
+    shuffled_together: int = 15  # columns of like abundance: a small panel is shuffled as a whole
+    least_effect: float = 0.2  # times the root of the links, for z: among hundreds, a mere bias is significant
     shuffles: int = 100  # in a round
     shuffle_rounds: int = 10  # at most, which gives p to about 0.005
     clear_z: float = 6.0  # ends the rounds early, as does
