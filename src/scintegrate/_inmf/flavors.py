@@ -13,7 +13,7 @@ from .design import Design
 from .liger.centroid import RIDGE, align_centroids
 from .model import Alignment, Model
 from .preprocess.genes import Moments
-from .preprocess.scaling import pooled_deviation, root_mean_square
+from .preprocess.scaling import levelled_deviation, pooled_deviation, root_mean_square
 from .stages import Factorised
 
 Embedded = tuple[NDArray[np.float32], NDArray[np.float32], Alignment]
@@ -62,7 +62,7 @@ class _Anchored(Flavor):
 
 
 class _Liger2(Flavor):
-    target_sum, log, n_comps, gene_selection, unscaled = 1, False, 20, "dispersion", ["scaled", "methylation"]
+    target_sum, log, n_comps, gene_selection, unscaled = 1.0, False, 20, "dispersion", ["scaled", "methylation"]
     largest_gene = 3
     """How far a query's gene may exceed the reference's scale. One barely expressed there would swamp the rest."""
 
@@ -90,4 +90,16 @@ class _Liger2(Flavor):
         return H, *align_centroids(H, fit.data.batches, fit.problem.n_live, RIDGE, fit.data.pool)
 
 
-FLAVORS: dict[str, Flavor] = {"anchored": _Anchored(), "liger2": _Liger2()}
+class _Linear(_Liger2):
+    """For reading programs: they add up in counts and not in logarithms, and a batch multiplies each gene."""
+
+    target_sum, gene_selection, unscaled = 1e4, "seurat", ["scaled"]
+
+    def scale(self, moments: Moments, measured: NDArray[np.bool_], assays: NDArray) -> NDArray:
+        return levelled_deviation(moments, measured, assays, self.target_sum)
+
+    def new_scale(self, model: Model, counterparts: NDArray[np.intp], moments: Moments, *, fitted: bool) -> NDArray:
+        return super().new_scale(model, counterparts, moments, fitted=False)
+
+
+FLAVORS: dict[str, Flavor] = {"anchored": _Anchored(), "liger2": _Liger2(), "linear": _Linear()}

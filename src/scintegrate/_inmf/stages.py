@@ -1,6 +1,6 @@
 """What the steps of a fit hand to each other."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from .._numerics.threads import Pool
 from .preprocess.genes import Moments
+from .preprocess.modules import Module
 from .preprocess.scaling import gain_of
 from .solve.problem import Cells, Factors, Problem
 from .solve.solution import Projection, Rescaling, collect_cells
@@ -27,6 +28,8 @@ class Scaled:
     pool: Pool
     release: Callable[[], None]
     """Frees the blocks."""
+    modules: Sequence[Module] = ()
+    """Co-expressed genes, as places among the chosen ones, from which factors may be restarted."""
 
     def problem(self, n_comps: int, lam: NDArray[np.float32]) -> Problem:
         """Return the objective for this many factors."""

@@ -10,8 +10,9 @@ from .._annotated.inmf import find_genes
 from .._inmf.analysis.consensus import agree
 from .._inmf.model import Model
 from .._inmf.solve.problem import Factors, Problem
+from .._inmf.solve.sample import draw_sample
 from .._inmf.solve.solver import Fit, iterate
-from .._inmf.solve.start import default_sample_size, find_start
+from .._inmf.solve.start import default_sample_size, find_start, fit_sample
 from .._inmf.stages import Scaled
 from .._numerics.products import padded
 from .._numerics.progress import progress_bar
@@ -30,7 +31,7 @@ def sample_start(data: Scaled, problem: Problem, options: Options) -> Factors:
     """Return factors that fit a sample of the cells."""
     with progress_bar(None, "Fitting a sample", options.progress) as bar:
         size = sample_size(options, problem.n_comps)
-        return find_start(data.cells, problem, size, options.generator, data.pool, bar.update)
+        return find_start(data.cells, problem, size, options.generator, data.pool, bar.update, data.modules)
 
 
 def warm_start(model: Model, data: Scaled, genes: pd.Index, batches: pd.Index) -> Factors:
@@ -64,11 +65,10 @@ def converge(data: Scaled, problem: Problem, start: Factors, options: Options) -
 
 def consensus(data: Scaled, problem: Problem, n_starts: int, options: Options) -> Fit:
     """Return the fit whose W is the median of many starts' factors."""
-    runs, size = [], sample_size(options, problem.n_comps)
+    runs, size, rng = [], sample_size(options, problem.n_comps), options.generator
+    sample, pooled = draw_sample(data.cells, problem, size, int(rng.integers(2**63)), data.pool)
     for _ in progress_bar(range(n_starts), "Fitting starts", options.progress):
-        start = find_start(data.cells, problem, size, options.generator, data.pool, lambda: None)
-        fit = iterate(data.cells, problem, start, data.pool, max_iter=options.max_iter, tol=options.tol)
-        runs.append(fit.factors.W[:, : problem.n_comps])
-    W, stability = agree(np.array(runs))
+        runs.append(fit_sample(sample, pooled, rng, data.pool, lambda: None).factors.W[:, : problem.n_comps])
+    W, stability = agree(np.array(runs), data.modules)
     fit = converge(data, replace(problem, hold_shared=True), Factors.of_shared(W, problem.n_live), options)
     return replace(fit, stability=stability)

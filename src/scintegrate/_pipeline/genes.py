@@ -12,7 +12,9 @@ from .._annotated.counts import Counts, gene_mask
 from .._annotated.inmf import find_genes
 from .._inmf.preprocess.assays import bridging_genes
 from .._inmf.preprocess.genes import GeneRule, Selection
+from .._inmf.preprocess.modules import Module
 from .assays import find_assays
+from .modules import add_modules, among
 from .options import N_TOP_GENES, Default, Options
 from .overlap import check_overlap
 from .read import Input, open_input
@@ -51,27 +53,28 @@ def most_genes(counts: Counts, marked: NDArray[np.bool_] | None, options: Option
 
 def choose_genes(
     source: Input, assays: NDArray, marked: NDArray[np.bool_] | None, options: Options
-) -> NDArray[np.intp]:
-    """Return the columns to fit: the marked ones, or else the most variable."""
+) -> tuple[NDArray[np.intp], list[Module]]:
+    """Return the columns to fit, which are the marked ones or else the most variable, and the modules among them."""
     measured = source.counts.measured
     shared, bridging = options.steps.shared_genes(measured), _relating_genes(source, assays, options)
     check_overlap(source, bridging if marked is None else bridging & marked)
-    chosen = _variable_genes(source, bridging, options) if marked is None else marked
+    selection = _variable_genes(source, bridging, options) if marked is None else marked
+    chosen, modules = add_modules(source, selection, bridging, options)
     columns = np.flatnonzero(chosen & (shared | (options.unshared & measured.any(axis=0))))
     if not len(columns):
         raise ValueError("The matrix holds no counts. Check layer=.")
     options.check_n_comps(len(columns))
-    return columns
+    return columns, among(modules, columns)
 
 
-def _variable_genes(source: Input, shared: NDArray[np.bool_], options: Options) -> NDArray[np.bool_]:
+def _variable_genes(source: Input, shared: NDArray[np.bool_], options: Options) -> Selection | NDArray[np.bool_]:
     n_top = options.n_top_genes or N_TOP_GENES
     if len(shared) <= n_top or (options.n_top_genes is None and (source.kinds.names == "scaled").all()):
         return np.ones(len(shared), bool)
     rule = gene_rule(source, options.steps.gene_selection, options.gene_batches)
-    chosen = rule.select_with_unshared(n_top, shared).chosen
-    logger.info("Selected %d genes by %r.", chosen.sum(), rule.flavor)
-    return chosen
+    selection = rule.select_with_unshared(n_top, shared)
+    logger.info("Selected %d genes by %r.", selection.chosen.sum(), rule.flavor)
+    return selection
 
 
 def gene_rule(source: Input, flavor: str, batches: Sequence[Any] | None, combine: str = "union") -> GeneRule:
@@ -96,9 +99,11 @@ def rank_genes(counts: Counts, options: Options, flavor: str, combine: str) -> t
     with open_input(counts, options, 0, 0, 0) as source:
         shared = _relating_genes(source, find_assays(source, options), options)
         rule = gene_rule(source, flavor, options.gene_batches, combine)
-    selection = rule.select_with_unshared(n_top, shared)
-    if n_top is not None and len(shared) <= n_top:
-        selection = replace(selection, chosen=np.ones(len(shared), bool))
+        selection = rule.select_with_unshared(n_top, shared)
+        if n_top is not None and len(shared) <= n_top:
+            selection = replace(selection, chosen=np.ones(len(shared), bool))
+        elif flavor == "seurat":
+            selection = replace(selection, chosen=add_modules(source, selection, shared, options)[0])
     return selection, rule.moments.sums.sum(axis=0) / rule.moments.n_cells.sum()
 
 

@@ -56,12 +56,14 @@ def prepare(counts: Counts, options: Options) -> Iterator[tuple[Input, NDArray[n
     n_comps = options.n_comps or flavor.n_comps
     with open_input(counts, options, n_genes, n_comps, sample_size(options, n_comps)) as source:
         assays = find_assays(source, options)
-        columns = choose_genes(source, assays, marked, options)
+        columns, modules = choose_genes(source, assays, marked, options)
         cells, moments = source.cells(columns, flavor.target_sum, log=flavor.log)
         measured = source.counts.measured[:, columns]
         scale = source.kinds.scales(flavor.scale(moments, measured, assays), flavor)
         reader, shared = source.reader, flavor.shared_genes(measured)
-        scaled = Scaled(cells, reader.batches, assays, measured, shared, moments, scale, reader.pool, reader.release)
+        scaled = Scaled(
+            cells, reader.batches, assays, measured, shared, moments, scale, reader.pool, reader.release, modules
+        )
         yield source, columns, scaled
 
 

@@ -26,7 +26,11 @@ def add_parser(subparsers: Any) -> argparse.ArgumentParser:
     add("--assay-key", metavar="COLUMN", help=f"obs column of assays, such as '{_FILE_COLUMN}' if each file is one")
     add("--layer", help="layer that holds the counts, or 'raw' (default: X)")
     add("--values", choices=["counts", "normalized", "scaled"], help="what the matrix holds (default: checked counts)")
-    add("--flavor", choices=["anchored", "liger2"], help="liger2 is the published method (default: anchored)")
+    add(
+        "--flavor",
+        choices=["anchored", "liger2", "linear"],
+        help="liger2 is the published method, and linear is for gene programs (default: anchored)",
+    )
     add("-k", "--n-comps", type=int, metavar="K", help="number of factors (default: the flavor's)")
     add("--lam", type=float, help="penalty on the batch-specific factors (default: 5)")
     add("--n-top-genes", type=int, metavar="N", help="genes to select (default: those marked highly_variable, or 2000)")

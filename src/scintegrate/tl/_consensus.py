@@ -24,7 +24,7 @@ def consensus_inmf(
     strength: float = 1.0,
     n_comps: int | None = None,
     lam: Lam = LAM,
-    flavor: Literal["anchored", "liger2"] = "anchored",
+    flavor: Literal["anchored", "liger2", "linear"] = "anchored",
     layer: str | None = None,
     values: Values = None,
     mask_var: MaskVar = Default.MARKED,
@@ -45,7 +45,7 @@ def consensus_inmf(
     """Integrate with the gene programs that many random starts agree on, and say how stable each is.
 
     The data are read once. Like factors of the starts are grouped, each group's median becomes a column of W, and H
-    and V are fitted to that W. There are always `n_comps` factors.
+    and V are fitted to that W. There are always `n_comps` factors. `flavor="linear"` is the counterpart of cNMF.
 
     Parameters
     ----------

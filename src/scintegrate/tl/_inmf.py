@@ -25,7 +25,7 @@ def inmf(
     strength: float = 1.0,
     n_comps: int | None = None,
     lam: Lam = LAM,
-    flavor: Literal["anchored", "liger2"] = "anchored",
+    flavor: Literal["anchored", "liger2", "linear"] = "anchored",
     layer: str | None = None,
     values: Values = None,
     mask_var: MaskVar = Default.MARKED,
@@ -71,13 +71,13 @@ def inmf(
     strength
         The share of the correction to make, from 0 for none to 1. Lower it where samples truly differ, as tumours do.
     n_comps
-        The number of factors: 30 by default, or 20 for `"liger2"`, and never more than the genes.
+        The number of factors: 30 by default, or 20 for the other flavors, and never more than the genes.
     lam
         The penalty on batch-specific factors, or a mapping from some batches to theirs. Higher shares more. It
         shapes the factors, and in the default flavor not the embedding.
     flavor
         `"anchored"` is this package's method, which corrects only where batches share a population. `"liger2"` is the
-        published one, with centroid alignment.
+        published one, with centroid alignment. `"linear"` gives the most exact gene programs, and is aligned likewise.
     layer
         The layer that holds the counts, or `"raw"`.
     values

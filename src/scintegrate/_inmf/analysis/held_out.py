@@ -38,7 +38,7 @@ def held_out_errors(
     folds = rng.permutation(len(problem.shared)) % _GENE_FOLDS
     errors = np.full((len(candidates), _GENE_FOLDS), _TEST_SHARE * problem.energy.sum() / _GENE_FOLDS)
     for row, n_comps in enumerate(candidates):
-        W = fit_sample(train, replace(fitted, n_comps=n_comps), rng, pool, lambda: None)
+        W = fit_sample(train, replace(fitted, n_comps=n_comps), rng, pool, lambda: None).factors.W
         factors = Factors.of_shared(W, len(judged.lam))
         for fold in range(_GENE_FOLDS):
             seen, hidden = (

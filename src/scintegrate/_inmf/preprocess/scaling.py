@@ -1,9 +1,15 @@
 """The scale of each gene in each batch."""
 
+from dataclasses import replace
+
 import numpy as np
 from numpy.typing import NDArray
 
 from .genes import Moments
+
+_PRIOR_COUNTS = 10  # added to both sides of a ratio of means, so that a few counts move it little
+_LARGEST_RATIO = 4  # a greater one is more likely a population of few batches than a batch effect
+_OFFSET_SHARE = 0.5
 
 
 def root_mean_square(moments: Moments) -> NDArray[np.float64]:
@@ -37,3 +43,19 @@ def pooled_deviation(
         level = np.sqrt((squares / gene_scale**2).sum() / max((mean > 0).sum(), 1))
         scale[own] = np.where(mean > 0, (deviation + offset) * level, 0)
     return scale
+
+
+def levelled_deviation(
+    moments: Moments, measured: NDArray[np.bool_], assays: NDArray[np.integer], target_sum: float
+) -> NDArray[np.float64]:
+    """Return scales that bring each batch's mean of a gene to its assay's, and then pool its deviation."""
+    n_cells, ratios = moments.n_cells[:, None], np.ones(measured.shape)
+    for assay in np.unique(assays):
+        own = assays == assay
+        mean = (moments.sums[own] * measured[own]).sum(axis=0) / (n_cells[own] * measured[own]).sum(axis=0).clip(1)
+        one_count = target_sum * moments.inverse_totals[own]
+        prior = _PRIOR_COUNTS * one_count[:, None] / n_cells[own] + 1e-30
+        ratios[own] = (moments.sums[own] + prior) / (n_cells[own] * mean + prior)
+    ratios = ratios.clip(1 / _LARGEST_RATIO, _LARGEST_RATIO)
+    levelled = replace(moments, sums=moments.sums / ratios, squares=moments.squares / ratios**2)
+    return ratios * pooled_deviation(levelled, measured, assays, _OFFSET_SHARE)

@@ -49,6 +49,8 @@ class Factors:
 
     W: Table
     V: Table
+    excluded: NDArray[np.bool_] | None = None
+    """In a start: the entries of W that the fit keeps at zero."""
 
     @classmethod
     def of_shared(cls, W: NDArray, n_batches: int) -> Self:

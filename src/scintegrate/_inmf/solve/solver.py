@@ -42,7 +42,7 @@ def iterate(
     worse for that is repeated from the plain update, so the objective never rises. The blocks keep the final H.
     """
     history: list[float] = []
-    plain, streak, accuracy = factors, 0, _LOOSEST
+    plain, streak, accuracy, excluded = factors, 0, _LOOSEST, factors.excluded
     while True:
         last = len(history) + 1 >= max_iter
         sums, explained = solve_cells(cells, problem, factors, TIGHTEST if last else accuracy, cold=not history)
@@ -60,7 +60,7 @@ def iterate(
             # H need be solved only a little more finely than the fit is moving.
             accuracy = float(np.clip(0.01 * (explained - history[-2]) / explained, TIGHTEST, _LOOSEST))
 
-        W = solve_shared(problem, factors, sums, pool)
+        W = solve_shared(problem, factors, sums, pool, excluded)
         previous, plain = plain.W, Factors(W, solve_specific(problem, Factors(W, factors.V), sums, pool))
         momentum = np.float32(streak / (streak + 2))
         factors = Factors(np.maximum(W + momentum * (W - previous), 0), plain.V) if streak else plain

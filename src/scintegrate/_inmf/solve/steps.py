@@ -99,7 +99,7 @@ def _batch_groups(n_batches: int) -> list[slice]:
     return [slice(start, min(start + _BATCHES_AT_ONCE, n_batches)) for start in range(0, n_batches, _BATCHES_AT_ONCE)]
 
 
-def solve_shared(problem: Problem, factors: Factors, sums: Sums, pool: Pool) -> Table:
+def solve_shared(problem: Problem, factors: Factors, sums: Sums, pool: Pool, excluded: NDArray | None = None) -> Table:
     """Return the W that is best for these sums and this V. Each gene is fitted over the batches that measured it."""
     if problem.hold_shared:
         return factors.W
@@ -108,6 +108,8 @@ def solve_shared(problem: Problem, factors: Factors, sums: Sums, pool: Pool) -> 
         return (sums.B[group] - factors.V[group] @ sums.A[group]).sum(axis=0)
 
     cross = sum(pool.map(unexplained, _batch_groups(len(sums.A))), np.zeros_like(factors.W))
+    if excluded is not None:
+        cross[excluded] = -np.abs(cross).max()  # so steep a cost that the best value is zero
     W = np.zeros_like(factors.W)
     for batches, genes in problem.patterns:
         part = factors.W[genes]
