@@ -115,6 +115,12 @@ def integration(run, path):
 
 
 def reading(run, adata):
+    run("tl.factor_loadings", adata)
+    run("tl.score_programs", adata, si.get.factors(adata, kind="expression"))
+    run("tl.compare_programs", adata, adata)
+    run("get.pseudobulk", adata, ["batch", "cell_type"])
+    run("get.factor_names", adata)
+    run("pl.factor_usage", adata, 0, "cell_type")
     run("tl.factor_markers", adata)
     run("tl.factor_association", adata, "cell_type")
     for name in ("factors", "usage", "factor_network", "factor_gene_sets", "factor_markers", "factor_summary"):

@@ -54,6 +54,7 @@ PLOTS = {
     "factors_by_cluster": lambda a, m: (a, "cell_type"),
     "factor_specificity": lambda a, m: (a,),
     "factor_association": lambda a, m: (a,),
+    "factor_usage": lambda a, m: (a, [0, 2], "batch"),
     "convergence": lambda a, m: (a,),
     "selected_genes": lambda a, m: (a,),
     "suggest_k": lambda a, m: (a,),

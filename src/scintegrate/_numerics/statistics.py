@@ -4,14 +4,20 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import stdtr
+from scipy.special import stdtr, stdtrit
 
 
 class Estimate(NamedTuple):
-    """For each feature: an estimate, and its two-sided p-value, which is NaN without enough replicates."""
+    """For each feature: an estimate, its two-sided p-value and half its 95% interval, which need enough replicates."""
 
     estimate: NDArray[np.float64]
     pvalue: NDArray[np.float64]
+    margin: NDArray[np.float64]
+
+    @classmethod
+    def untested(cls, estimate: NDArray[np.float64]) -> "Estimate":
+        """Return an estimate with NaN for the rest."""
+        return cls(estimate, *np.full((2, len(estimate)), np.nan))
 
 
 def regress(values: NDArray, term: NDArray, others: NDArray) -> Estimate:
@@ -25,17 +31,18 @@ def regress(values: NDArray, term: NDArray, others: NDArray) -> Estimate:
     own, nothing = term - basis @ (basis.T @ term), np.full(values.shape[1], np.nan)
     size = own @ own
     if size <= 1e-12 * (term @ term):
-        return Estimate(nothing, nothing)
+        return Estimate.untested(nothing)
     estimate = own @ values / size
     freedom, leverage = len(term) - basis.shape[1] - 1, (basis**2).sum(axis=1) + own**2 / size
     informative = own**2 > 1e-12 * size
     if freedom < 1 or (leverage[informative] > 1 - 1e-9).any():  # a group of one has no variance to show
-        return Estimate(estimate, nothing)
+        return Estimate.untested(estimate)
     squares = (values - basis @ (basis.T @ values) - np.outer(own, estimate)) ** 2
     robust = (own**2 / np.maximum(1 - leverage, 1e-9)) @ squares / size**2
     error = np.sqrt(np.maximum(squares.sum(axis=0) / freedom / size, robust))
     rounding = 1e-7 * np.abs(values).max(axis=0) / np.sqrt(size) + 1e-300
-    return Estimate(estimate, 2 * stdtr(freedom, -np.abs(estimate) / np.maximum(error, rounding)))
+    pvalue = 2 * stdtr(freedom, -np.abs(estimate) / np.maximum(error, rounding))
+    return Estimate(estimate, pvalue, stdtrit(freedom, 0.975) * error)
 
 
 def adjusted(pvalues: NDArray[np.float64]) -> NDArray[np.float64]:

@@ -7,14 +7,15 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from .._annotated.batches import Batches, BatchKey
+from .._annotated.batches import BatchKey
 from .._annotated.cells import embedding_of, fitted_cells, labels_of
-from .._annotated.checks import listed
 from .._annotated.counts import Data
 from .._annotated.factors import factor_names, named
 from .._annotated.inmf import StoredResult, embedding_key, find_genes, load_result
 from .._annotated.model import Model
 from .._annotated.transfer import MAX_DENSE_BYTES
+from .._inmf.analysis.kinds import TUNING as KIND_TUNING
+from .._inmf.analysis.kinds import find_kinds
 from .._inmf.analysis.markers import (
     Comparison,
     Pseudobulk,
@@ -22,7 +23,6 @@ from .._inmf.analysis.markers import (
     compare_groups,
     members_of,
     pseudobulk,
-    shared_loadings,
     variance_shares,
 )
 from .._inmf.analysis.populations import find_populations, fitted_profiles
@@ -32,8 +32,10 @@ from .._numerics.mixing import cross_counts
 from .._numerics.statistics import adjusted
 from .._numerics.threads import thread_pool
 from .design import constant_within, present_batches, samples_of, warn_if_confounded
-from .expression import Expression
-from .fitted_values import open_expression
+from .loadings import LoadingsPass
+
+_MITOCHONDRIAL = r"(?:^|_)mt[-:.]|^ENSG00000(?:198(?:888|763|804|712|899|938|840|886|786|695|727)|228253|212907)"
+_LEAST_SCORE = 0.1  # in standard deviations; a factor that fits nothing has only rounding errors
 
 
 @dataclass(frozen=True)
@@ -48,8 +50,11 @@ class MarkerOptions:
     layer: str | None = None
 
 
-def find_markers(data: Data, key: str, options: MarkerOptions, n_jobs: int | None = None) -> dict[str, pd.DataFrame]:
-    """Return the tables of `tl.factor_markers`, without storing them."""
+Tables = dict[str, pd.DataFrame]
+
+
+def find_markers(data: Data, key: str, options: MarkerOptions, n_jobs: int | None = None) -> tuple[Tables, Tables]:
+    """Return the tables of `tl.factor_markers` and those of `tl.factor_loadings`, without storing them."""
     result = load_result(data, key)
     model, cells, batches = result.model, fitted_cells(result), present_batches(result)
     groups: NDArray
@@ -62,12 +67,7 @@ def find_markers(data: Data, key: str, options: MarkerOptions, n_jobs: int | Non
         if len(replicates) > len(batches):
             consequence = "Its genes include batch effects, which the samples of one batch do not replicate."
             warn_if_confounded(condition_key, np.where(groups < 0, np.nan, groups), batches, consequence)
-    expression = open_expression(cells, batches, options.layer, n_jobs, key)
-    if not expression.counts.genes.isin(model.genes).any():
-        raise ValueError(
-            f"The result {key!r} is stale: none of its genes ({listed(model.genes, 3)}) is in the matrix, so they were "
-            "renamed or removed. Run si.tl.inmf again."
-        )
+    reading = LoadingsPass(result, key, options.layer, n_jobs)
 
     labels = None if options.label_key is None else labels_of(cells, options.label_key).codes
     rows = np.flatnonzero(groups >= 0 if labels is None else (groups >= 0) & (labels >= 0))
@@ -77,12 +77,34 @@ def find_markers(data: Data, key: str, options: MarkerOptions, n_jobs: int | Non
     # A sample that spans groups, as a donor does, is one replicate in each.
     pairs, samples = np.unique(replicates.codes[rows].astype(np.int64) * len(present) + groups, return_inverse=True)
     populations = _populations(result, key, rows, groups, len(pairs), n_jobs) if labels is None else labels[rows]
-    bulk = _sum_cells(expression, batches, rows, populations.astype(np.intp), samples, pairs % len(present))
+    bulk = _sum_cells(reading, rows, populations.astype(np.intp), samples, pairs % len(present))
+    loadings, members = reading.tables(), members_of(result.H)[rows]
     comparisons = (
-        compare_groups(bulk, cross_counts(populations[own], samples[own], bulk.n_cells.shape))
-        for own in members_of(result.H)[rows].T
+        compare_groups(bulk, cross_counts(populations[own], samples[own], bulk.n_cells.shape)) for own in members.T
     )
-    return _tables(model, expression.counts.genes, names[present], comparisons, options)
+    tables = _tables(model, loadings["scores"], names[present], comparisons, options)
+    kinds = _kinds(result, rows, members, populations, loadings["scores"], labelled=labels is not None)
+    tables["summary"].insert(0, "kind", named(*pd.factorize(kinds.astype(object))))
+    return tables, loadings
+
+
+def _kinds(
+    result: StoredResult, rows: NDArray, members: NDArray, populations: NDArray, scores: pd.DataFrame, *, labelled: bool
+) -> NDArray:
+    drawn = np.sort(np.random.default_rng(0).permutation(len(rows))[: KIND_TUNING.cells])
+    rows, loadings = rows[drawn], result.model.W + result.model.V.mean(axis=0)
+    best = np.argsort(-scores.to_numpy(), axis=0, kind="stable")[: KIND_TUNING.top_genes]
+    return find_kinds(
+        result.H[rows],
+        members[drawn],
+        loadings.T @ loadings,
+        result.batches.codes[rows],
+        populations[drawn],
+        None if result.totals is None else result.totals[rows],
+        np.asarray(scores.index.astype(str).str.contains(_MITOCHONDRIAL, case=False))[best],
+        labelled=labelled,
+        logged=result.model.log,
+    )
 
 
 def _populations(
@@ -104,8 +126,9 @@ def _populations(
 
 
 def _sum_cells(
-    expression: Expression, batches: Batches, rows: NDArray, populations: NDArray, samples: NDArray, groups: NDArray
+    reading: LoadingsPass, rows: NDArray, populations: NDArray, samples: NDArray, groups: NDArray
 ) -> Pseudobulk:
+    expression, batches = reading.expression, reading.batches
     shape = int(populations.max()) + 1, len(groups), len(expression.counts.genes)
     if 4 * np.prod(shape, dtype=float) > MAX_DENSE_BYTES:
         raise MemoryError(
@@ -113,9 +136,11 @@ def _sum_cells(
             f"{MAX_DENSE_BYTES >> 30} GiB. Pass a coarser sample_key, or an object with fewer genes."
         )
     sums, squares = np.zeros(shape, np.float32), np.zeros(shape[::2])
-    for cells, chunk in expression.chunks(log=False, rows=rows):
-        places = np.searchsorted(rows, cells)
-        add_cells(*chunk, populations[places], samples[places], sums, squares)
+    places = np.full(len(batches.codes), -1, np.int32)
+    places[rows] = np.arange(len(rows))
+    for cells, chunk in reading.chunks():
+        own = places[cells[kept := np.flatnonzero(places[cells] >= 0)]]
+        add_cells(*chunk.take(kept), populations[own], samples[own], sums, squares)
     origins = cross_counts(samples, batches.codes[rows], (len(groups), len(batches))).astype(np.float32)
     measured = origins @ ~expression.measured == 0
     return pseudobulk(cross_counts(populations, samples, shape[:2]), sums, squares, measured, groups)
@@ -127,15 +152,15 @@ def _best(scores: NDArray, least: float, count: int) -> NDArray[np.intp]:
 
 
 def _tables(
-    model: Model, genes: pd.Index, groups: pd.Index, comparisons: Iterable[Comparison], options: MarkerOptions
+    model: Model, scores: pd.DataFrame, groups: pd.Index, comparisons: Iterable[Comparison], options: MarkerOptions
 ) -> dict[str, pd.DataFrame]:
-    columns, n_genes = find_genes(model, genes), options.n_genes
-    present, loadings = columns >= 0, shared_loadings(model.W, model.V, model.measured)
+    genes, n_genes = scores.index, options.n_genes
+    present = (columns := find_genes(model, genes)) >= 0
     weights = (model.W + model.V.mean(axis=0))[present] ** 2
     shared, specific, summary = [], [], []
     for factor, found in enumerate(comparisons):
-        score = loadings[:, factor] * np.where(present, found.evenness()[columns], 1) * (not found.private)
-        best = _best(score, 0, n_genes)
+        score = scores.iloc[:, factor].to_numpy() * found.evenness() * (not found.private)
+        best = _best(score, _LEAST_SCORE, n_genes)
         shared.append(pd.DataFrame({"factor": factor, "gene": best, "score": score[best]}))
 
         changes = found.changes_beyond_noise(model.n_comps)
@@ -155,8 +180,8 @@ def _tables(
     shares = variance_shares(model.W, model.V, model.A, model.measured) / model.energy.sum()
     overview["variance_shared"], overview["variance_specific"] = shares
     tables = {"summary": overview}
-    for name, parts, names in (("shared", shared, model.genes), ("specific", specific, genes)):
+    for name, parts in (("shared", shared), ("specific", specific)):
         table = tables[name] = pd.concat(parts, ignore_index=True)
-        table["factor"], table["gene"] = named(table["factor"], factors), named(*pd.factorize(names[table["gene"]]))
+        table["factor"], table["gene"] = named(table["factor"], factors), named(*pd.factorize(genes[table["gene"]]))
     tables["specific"]["group"] = named(tables["specific"]["group"], groups)
     return tables

@@ -7,6 +7,7 @@ from ._factors import (
     factor_association,
     factor_gene_sets,
     factor_markers,
+    factor_names,
     factor_network,
     factor_summary,
     factors,
@@ -14,6 +15,7 @@ from ._factors import (
 )
 from ._matching import joint, matching, pairs, peak_links
 from ._model import model
+from ._pseudobulk import pseudobulk
 from ._unknown import unknown
 
 __all__ = [
@@ -24,6 +26,7 @@ __all__ = [
     "factor_association",
     "factor_gene_sets",
     "factor_markers",
+    "factor_names",
     "factor_network",
     "factor_summary",
     "factors",
@@ -32,6 +35,7 @@ __all__ = [
     "model",
     "pairs",
     "peak_links",
+    "pseudobulk",
     "unknown",
     "usage",
 ]

@@ -8,13 +8,60 @@ import pandas as pd
 from .._annotated.cells import cell_names, fitted_cells
 from .._annotated.checks import check_choice, check_count, check_key
 from .._annotated.counts import Data
-from .._annotated.factors import ASSOCIATION, MARKERS, factor_names, find_factor, load_tables
+from .._annotated.factors import (
+    ASSOCIATION,
+    LOADINGS,
+    MARKERS,
+    current_tables,
+    find_factor,
+    load_tables,
+    long_names,
+    top_genes,
+)
+from .._annotated.factors import factor_names as short_names
 from .._annotated.inmf import DEFAULT_KEY, load_model, load_result
+from .._inmf.analysis.loadings import factor_masses, usage_shares
 from .._inmf.analysis.markers import shared_loadings
 from .._inmf.model import Model
 
 
-def factors(data: Data | Model, batch: Any = None, *, key: str = DEFAULT_KEY) -> pd.DataFrame:
+def factor_names(data: Data | Model, n_genes: int = 3, *, key: str = DEFAULT_KEY) -> pd.Series:
+    """Return each factor's long name, such as `factor_3: ISG15, IFI6, IFIT1`. Any call that takes a factor takes it.
+
+    Parameters
+    ----------
+    data, key
+        As for :func:`factors`.
+    n_genes
+        The most genes in a name.
+
+    Examples
+    --------
+    >>> adata = si.datasets.simulate_batches(600)
+    >>> si.tl.inmf(adata, "batch", n_comps=6)
+    >>> si.get.factor_names(adata)["factor_2"].startswith("factor_2: gene")
+    True
+    """
+    check_count("n_genes", n_genes)
+    return long_names(load_model(data, key), n_genes)
+
+
+def _names(model: Model, named: bool) -> pd.Index:
+    return pd.Index(long_names(model), name="factor") if named else short_names(model)
+
+
+def _with_top_genes(table: pd.DataFrame, model: Model) -> pd.DataFrame:
+    return table.assign(top_genes=top_genes(model)[table["factor"].astype(object)].to_numpy()).reset_index(drop=True)
+
+
+def factors(
+    data: Data | Model,
+    batch: Any = None,
+    *,
+    kind: Literal["fitted", "scores", "expression"] = "fitted",
+    named: bool = False,
+    key: str = DEFAULT_KEY,
+) -> pd.DataFrame:
     """Return the loadings as factors x genes: the `data` of decoupler's methods, with rows for `gseapy.prerank`.
 
     Parameters
@@ -23,6 +70,11 @@ def factors(data: Data | Model, batch: Any = None, *, key: str = DEFAULT_KEY) ->
         After :func:`~scintegrate.tl.inmf`, or its model.
     batch
         With a batch's name, `W + V` of that batch on the genes that it measured. Otherwise `W`, on the shared genes.
+    kind
+        The loadings of the fit, or those of :func:`~scintegrate.tl.factor_loadings` on all genes: signed scores, which
+        suit enrichment, or counts per 10,000.
+    named
+        Whether to use the long names of :func:`factor_names`.
     key
         The `key_added` of the fit.
 
@@ -33,22 +85,29 @@ def factors(data: Data | Model, batch: Any = None, *, key: str = DEFAULT_KEY) ->
     >>> si.get.factors(adata).shape
     (6, 1000)
     """
+    check_choice("kind", kind, ["fitted", "scores", "expression"])
     model = load_model(data, key)
+    if kind != "fitted":
+        if batch is not None or isinstance(data, Model):
+            raise ValueError(f"kind={kind!r} is stored with the cells, for all batches. Pass those, without a batch.")
+        return load_tables(data, key, LOADINGS)[kind].T.set_axis(_names(model, named)).copy()
     loadings, genes = model.W, model.shared
     if batch is not None:
         check_key(str(batch), model.batches, "the batches of the fit")
         place = model.batches.get_loc(str(batch))
         loadings, genes = model.W + model.V[place], model.measured[place]
-    return pd.DataFrame(loadings[genes].T, factor_names(model), model.genes[genes])
+    return pd.DataFrame(loadings[genes].T, _names(model, named), model.genes[genes])
 
 
-def usage(data: Data, *, key: str = DEFAULT_KEY) -> pd.DataFrame:
+def usage(data: Data, *, normalize: bool = False, named: bool = False, key: str = DEFAULT_KEY) -> pd.DataFrame:
     """Return H as cells x factors.
 
     Parameters
     ----------
-    data, key
+    data, named, key
         As for :func:`factors`.
+    normalize
+        Whether to give each factor's share of the cell's fitted expression, so that rows sum to 1.
 
     Examples
     --------
@@ -57,7 +116,8 @@ def usage(data: Data, *, key: str = DEFAULT_KEY) -> pd.DataFrame:
     >>> adata.obs["first"] = si.get.usage(adata)["factor_0"]
     """
     result = load_result(data, key)
-    return pd.DataFrame(result.H, cell_names(fitted_cells(result)), factor_names(result.model), copy=True)
+    H = usage_shares(result.H, factor_masses(result.model)) if normalize else result.H
+    return pd.DataFrame(H, cell_names(fitted_cells(result)), _names(result.model, named), copy=True)
 
 
 def factor_network(data: Data | Model, n_genes: int = 50, *, key: str = DEFAULT_KEY) -> pd.DataFrame:
@@ -68,7 +128,8 @@ def factor_network(data: Data | Model, n_genes: int = 50, *, key: str = DEFAULT_
     data, key
         As for :func:`factors`.
     n_genes
-        The most genes of a factor. They rank by their shared loading, lowered for genes that load on many factors.
+        The most genes of a factor. After :func:`~scintegrate.tl.factor_loadings` all genes rank by their score. Before,
+        the fitted genes rank by their shared loading, lowered for those that load on many factors.
 
     Examples
     --------
@@ -79,9 +140,12 @@ def factor_network(data: Data | Model, n_genes: int = 50, *, key: str = DEFAULT_
     """
     check_count("n_genes", n_genes)
     model = load_model(data, key)
-    weights = shared_loadings(model.W, model.V, model.measured).T
+    if (stored := current_tables(data, key, LOADINGS)) is None:
+        weights, genes = shared_loadings(model.W, model.V, model.measured).T, model.genes
+    else:
+        weights, genes = stored["scores"].to_numpy().T, stored["scores"].index
     best = np.argsort(-weights, axis=1, kind="stable")[:, :n_genes]
-    columns = {"source": factor_names(model).repeat(best.shape[1]), "target": model.genes[best.ravel()]}
+    columns = {"source": short_names(model).repeat(best.shape[1]), "target": genes[best.ravel()]}
     table = pd.DataFrame(columns | {"weight": np.take_along_axis(weights, best, axis=1).ravel()})
     return table[table["weight"] > 0].drop_duplicates(["source", "target"], ignore_index=True)
 
@@ -128,15 +192,14 @@ def factor_markers(
     3
     """
     check_choice("kind", kind, ["shared", "specific"])
-    table = load_tables(data, key, MARKERS)[kind]
+    table, model = load_tables(data, key, MARKERS)[kind], load_model(data, key)
     if factor is not None:
-        model = load_model(data, key)
-        table = table[table["factor"] == factor_names(model)[find_factor(model, factor)]]
-    return table.astype({"gene": object}).reset_index(drop=True)
+        table = table[table["factor"] == short_names(model)[find_factor(model, factor)]]
+    return _with_top_genes(table.astype({"gene": object}), model)
 
 
 def factor_summary(data: Data, *, key: str = DEFAULT_KEY) -> pd.DataFrame:
-    """Return each factor's specificity and share of variance, from :func:`~scintegrate.tl.factor_markers`.
+    """Return each factor's top genes, kind and specificity, from :func:`~scintegrate.tl.factor_markers`.
 
     The parameters are those of :func:`factors`.
 
@@ -146,9 +209,11 @@ def factor_summary(data: Data, *, key: str = DEFAULT_KEY) -> pd.DataFrame:
     >>> si.tl.inmf(adata, "batch", n_comps=6)
     >>> si.tl.factor_markers(adata)
     >>> si.get.factor_summary(adata).shape
-    (6, 6)
+    (6, 8)
     """
-    return load_tables(data, key, MARKERS)["summary"].copy()
+    summary = load_tables(data, key, MARKERS)["summary"].copy()
+    summary.insert(0, "top_genes", top_genes(load_model(data, key)).to_numpy())
+    return summary
 
 
 def factor_association(data: Data, *, key: str = DEFAULT_KEY) -> pd.DataFrame:
@@ -164,4 +229,4 @@ def factor_association(data: Data, *, key: str = DEFAULT_KEY) -> pd.DataFrame:
     >>> len(si.get.factor_association(adata))
     36
     """
-    return load_tables(data, key, ASSOCIATION)["table"].reset_index(drop=True)
+    return _with_top_genes(load_tables(data, key, ASSOCIATION)["table"], load_model(data, key))

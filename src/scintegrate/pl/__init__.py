@@ -5,7 +5,8 @@ Every function takes `ax`, the axes to draw in, which a plot of several panels d
 """
 
 from ._cells import composition, integration
-from ._factors import factor, factor_association, factor_specificity, factors_by_cluster
+from ._conditions import factor_association, factor_usage
+from ._factors import factor, factor_specificity, factors_by_cluster
 from ._fit import convergence, selected_genes, suggest_k
 from ._mapping import mapping
 from ._matching import confidence, matching, neighborhood_overlap, transfer_confusion
@@ -21,6 +22,7 @@ __all__ = [
     "factor",
     "factor_association",
     "factor_specificity",
+    "factor_usage",
     "factors_by_cluster",
     "integration",
     "mapping",

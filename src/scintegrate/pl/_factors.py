@@ -7,23 +7,47 @@ import pandas as pd
 from anndata import AnnData
 from matplotlib.axes import Axes
 
-from .. import get
 from .._annotated.cells import embedding_of, fitted_cells, has_embedding, labels_of
 from .._annotated.checks import check_count
 from .._annotated.counts import Data
-from .._annotated.factors import MARKERS, factor_names, find_factor, has_tables, load_tables
-from .._annotated.inmf import DEFAULT_KEY, embedding_key, load_result
+from .._annotated.factors import MARKERS, factor_names, find_factor, has_tables, load_tables, long_names, top_genes
+from .._annotated.inmf import DEFAULT_KEY, embedding_key, load_model, load_result
+from .._inmf.model import Model
 from .._numerics.voting import indicator
 from .._pipeline.markers import MarkerOptions, find_markers
-from ._canvas import BLUE, FONT, ORANGE, Drawn, colorbar, finish, heatmap, inches, name_ticks, palette, panels, text
+from ._canvas import (
+    BLUE,
+    FONT,
+    GREY,
+    ORANGE,
+    Drawn,
+    colorbar,
+    finish,
+    heatmap,
+    inches,
+    name_ticks,
+    palette,
+    panels,
+    text,
+)
 from ._scatter import basis_key, drawing_order, lay_out, scatter
 
 _LAID_OUT_CELLS = 5000
 
 
+def axis_names(model: Model) -> pd.Index:
+    """Return the factors' numbers with their top genes, short enough for an axis."""
+    return pd.Index([f"{place}: {genes or 'unused'}" for place, genes in enumerate(top_genes(model))], name="factor")
+
+
+def title_of(name: str) -> str:
+    """Return a factor's long name as literal text."""
+    return ", ".join(map(text, name.split(", ")))
+
+
 def _markers(data: Data, key: str, n_genes: int = 1) -> Any:
     stored = has_tables(data, key, MARKERS)
-    return load_tables(data, key, MARKERS) if stored else find_markers(data, key, MarkerOptions(n_genes=n_genes))
+    return load_tables(data, key, MARKERS) if stored else find_markers(data, key, MarkerOptions(n_genes=n_genes))[0]
 
 
 def factor(
@@ -40,7 +64,7 @@ def factor(
     """Draw one factor: its usage on an embedding, its shared genes and its specific genes.
 
     The genes are those stored by :func:`~scintegrate.tl.factor_markers`. Without them, each call reads the counts.
-    A factor that is private to one group has no shared genes, and shows its largest loadings in their place.
+    A factor without shared genes shows its largest loadings, and one without specific genes its usage in each batch.
 
     Parameters
     ----------
@@ -70,10 +94,12 @@ def factor(
     name, tables = factor_names(result.model)[place], _markers(data, key, n_genes)
     shared, specific = (tables[kind][tables[kind]["factor"] == name] for kind in ("shared", "specific"))
     shared, title, unit = shared.head(n_genes), "Shared genes", "score"
-    if shared.empty and (summary := tables["summary"].loc[name])["specificity"] == 1:
+    if shared.empty:
+        summary = tables["summary"].loc[name]
         loadings = pd.Series(result.model.W[:, place] + result.model.V[..., place].mean(axis=0), result.model.genes)
         shared = loadings.nlargest(n_genes).rename_axis("gene").reset_index(name="score")
-        title, unit = f"Private to {text(summary['top_group'])}", "loading"
+        title = f"Private to {text(summary['top_group'])}" if summary["specificity"] == 1 else "Top genes"
+        unit = "loading"
     # Every group's best gene comes before any group's second.
     specific = specific.assign(rank=specific.groupby("group", observed=True).cumcount())
     specific = specific.sort_values(["rank", "log2_fold_change"], ascending=[True, False]).head(n_genes)
@@ -93,8 +119,14 @@ def factor(
     axes = panels(ax, (width, max(3.3, 0.17 * n_genes + 1)), (1, 3), width_ratios=[2, 1, 1])
     top = np.quantile(usage[usage > 0], 0.995) if usage.any() else 1
     colorbar(axes[0], scatter(axes[0], xy[order], axis_name, c=usage[order], cmap="viridis", vmin=0, vmax=top), "usage")
-    axes[0].set_title(name)
+    kind = f" ({tables['summary'].loc[name, 'kind']})" if "kind" in tables["summary"] else ""
+    axes[0].set_title(title_of(long_names(result.model)[name]) + kind, fontsize=FONT + 2)
     _gene_bars(axes[1], shared["gene"], shared["score"], BLUE, n_genes, title, unit)
+    if specific.empty:
+        means = pd.Series(result.H[:, place]).groupby(result.batches.codes).mean().nlargest(n_genes)
+        batches = result.batches.names[means.index].to_series()
+        _gene_bars(axes[2], batches, means, GREY, n_genes, "No specific genes", "mean usage in each batch")
+        return finish(axes, show, return_fig)
     groups, names = pd.factorize(specific["group"])
     colors = np.roll(palette(len(names) + 1), -1, axis=0)[groups]
     _gene_bars(
@@ -110,9 +142,6 @@ def _gene_bars(ax: Axes, genes: pd.Series, values: pd.Series, color: Any, room: 
     ax.barh(np.arange(len(genes)), values, color=color)
     name_ticks(ax, "y", list(genes))
     ax.set(title=title, xlabel=unit, ylim=(room - 0.4, -0.6))
-    if genes.empty:
-        ax.set_xticks([])
-        ax.text(0.5, 0.5, "none", transform=ax.transAxes, ha="center", color="grey")
 
 
 def factors_by_cluster(
@@ -144,7 +173,7 @@ def factors_by_cluster(
     members = indicator(labels.codes, len(labels.categories)).T
     means = (members @ result.H) / members.sum(axis=1)[:, None]
     table = pd.DataFrame(means / np.maximum(means.max(axis=0), 1e-30), labels.categories.rename(groupby))
-    table = table.iloc[:, np.argsort(means.argmax(axis=0), kind="stable")].rename_axis(columns="factor")
+    table = table.set_axis(axis_names(result.model), axis=1).iloc[:, np.argsort(means.argmax(axis=0), kind="stable")]
     return finish([heatmap(table, "mean usage / highest", ax, vmin=0, vmax=1)], show, return_fig)
 
 
@@ -162,8 +191,8 @@ def factor_specificity(
     >>> figure = si.pl.factor_specificity(adata, return_fig=True)
     """
     summary = _markers(data, key)["summary"]
-    places = np.arange(len(summary))
-    axes = panels(ax, (min(max(0.22 * len(summary) + 1.2, 4.5), 40), 4.6), (3, 1))
+    places, names = np.arange(len(summary)), axis_names(load_model(data, key))
+    axes = panels(ax, (min(max(0.22 * len(summary) + 1.8, 4.5), 40), 4.4 + 0.7 * inches(names)), (3, 1))
     axes[0].bar(places, summary["specificity"], color="#555555")
     for place in places[summary["specificity"].isna()]:
         axes[0].text(place, 0.02, "not compared", rotation=90, ha="center", fontsize=FONT - 1, color="grey")
@@ -174,33 +203,6 @@ def factor_specificity(
         panel.set_ylabel(f"% fitted by {name}")
     axes[2].set_xlabel("factor")
     for panel in axes:
-        panel.set(xticks=places, xlim=(-0.7, len(places) - 0.3))
+        panel.set(xticks=places, xticklabels=[], xlim=(-0.7, len(places) - 0.3))
+    name_ticks(axes[2], "x", names)
     return finish(axes, show, return_fig)
-
-
-def factor_association(
-    data: Data, *, key: str = DEFAULT_KEY, ax: Axes | None = None, show: bool | None = None, return_fig: bool = False
-) -> Drawn:
-    """Draw the effects that :func:`~scintegrate.tl.factor_association` found, with a dot on the significant ones.
-
-    The parameters are those of :func:`factor`.
-
-    Examples
-    --------
-    >>> adata = si.datasets.simulate_batches(600)
-    >>> si.tl.inmf(adata, "batch", n_comps=6)
-    >>> si.tl.factor_association(adata, "cell_type")
-    >>> ax = si.pl.factor_association(adata, show=False)
-    """
-    table = get.factor_association(data, key=key)
-    n_comps = table["factor"].nunique()
-    first = table.iloc[::n_comps]
-    names = [
-        name if pd.isna(level) else f"{name}: {level}"
-        for name, level in zip(first["covariate"], first["level"], strict=True)
-    ]
-    effects = pd.DataFrame(table["effect"].to_numpy().reshape(-1, n_comps), names).rename_axis(columns="factor")
-    marks = np.where(table["significant"], "•", "").reshape(effects.shape)
-    reach = max(np.nan_to_num(table["effect"].abs().max()), 0.1)
-    ax = heatmap(effects, "effect (SD), • significant", ax, marks=marks, cmap="RdBu_r", vmin=-reach, vmax=reach)
-    return finish([ax], show, return_fig)

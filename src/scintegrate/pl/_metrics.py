@@ -1,8 +1,12 @@
 """Plots of the tables that `metrics` returns."""
 
+from typing import Literal
+
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
+from matplotlib.lines import Line2D
+from matplotlib.patches import Patch
 
 from .._annotated.checks import check_key
 from .._pipeline.panel import BATCH, BIO
@@ -67,23 +71,38 @@ def by_label(
     size = (6.5 + inches(table.index) + inches(table["other"][merged]), min(0.2 * len(table) + 1.4, 60))
     left, right = axes = panels(ax, size, (1, 2))
     left.barh(places, table["mixing"], color=np.where(table["unmixed"], ORANGE, BLUE))
-    left.plot(table["least_mixing"], places, "|", color="black", label="least mixed batch", clip_on=False)
+    left.plot(table["least_mixing"], places, "|", color="black", clip_on=False)
     for place in places[table["mixing"].isna()]:
         left.text(0.02, place, "one batch, or too few cells", va="center", fontsize=FONT - 1, color="grey")
     name_ticks(left, "y", table.index)
     left.set_xlabel("mixing of batches")
     before, after = table["overlap_before"], table["overlap_after"]
     right.hlines(places, before.fillna(0), after, color=GREY, zorder=0)
-    right.plot(before, places, "o", color="grey", fillstyle="none", label="before", clip_on=False)
-    right.scatter(after, places, color=np.where(merged, ORANGE, BLUE), label="after", clip_on=False)
+    right.plot(before, places, "o", color="grey", fillstyle="none", clip_on=False)
+    right.scatter(after, places, color=np.where(merged, ORANGE, BLUE), clip_on=False)
     for place in places[merged]:
         name = f"with {text(table['other'].iloc[place])}"
         right.text(1.04, place, name, va="center", fontsize=FONT)
     right.set(yticks=places, yticklabels=[], xlabel="overlap with another label")
-    for panel in axes:
+    keys = (
+        [
+            Patch(color=BLUE, label="mixed"),
+            Patch(color=ORANGE, label="unmixed"),
+            _key("|", "black", "least mixed batch"),
+        ],
+        [_key("o", "grey", "before", "none"), _key("o", BLUE, "after"), _key("o", ORANGE, "after, merged")],
+    )
+    for panel, handles in zip(axes, keys, strict=True):
         panel.set(xlim=(0, 1), ylim=(len(table) - 0.4, -0.6))
-        panel.legend(frameon=False, fontsize=FONT, ncols=2, loc="lower left", bbox_to_anchor=(0, 1))
+        spacing = {"columnspacing": 0.8, "handletextpad": 0.3, "handlelength": 1, "borderpad": 0}
+        panel.legend(
+            handles=handles, frameon=False, fontsize=FONT, ncols=3, loc="lower left", bbox_to_anchor=(0, 1), **spacing
+        )
     return finish(axes, show, return_fig)
+
+
+def _key(marker: str, color: str, label: str, fill: Literal["full", "none"] = "full") -> Line2D:
+    return Line2D([], [], marker=marker, linestyle="", color=color, fillstyle=fill, label=label)
 
 
 def _check_table(table: pd.DataFrame, column: str, source: str) -> None:

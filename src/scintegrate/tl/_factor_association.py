@@ -1,13 +1,14 @@
 """Which factors follow a cell type, a condition or a technical covariate."""
 
 from collections.abc import Sequence
+from dataclasses import asdict
 
 from .._annotated.batches import BatchKey
 from .._annotated.checks import check_count, check_non_negative
 from .._annotated.counts import Data, copy_of
 from .._annotated.factors import ASSOCIATION, store_tables
 from .._annotated.inmf import DEFAULT_KEY
-from .._pipeline.association import associate
+from .._pipeline.association import Comparison, associate
 
 
 def factor_association(
@@ -15,6 +16,8 @@ def factor_association(
     keys: str | Sequence[str],
     *,
     sample_key: BatchKey = None,
+    pair_key: str | None = None,
+    label_key: str | None = None,
     adjust_for: str | Sequence[str] = (),
     fdr: float = 0.05,
     min_cells: int = 5,
@@ -35,11 +38,15 @@ def factor_association(
         `obs` columns. Numbers are taken as quantities, so make numbered groups categorical.
     sample_key
         The `obs` column, or columns, of biological replicates, by default the batches.
+    pair_key
+        The `obs` column of the donors, if each was measured under several conditions. Each is then compared with
+        itself, and is one replicate however many samples it gave.
+    label_key
+        An `obs` column of cell types, within each of which the tests are made. Cells without a label are left out.
     adjust_for
-        Columns with one value in each sample, held fixed in the tests between samples: the donor of a paired design,
-        or age and sex.
+        Columns to hold fixed: of samples, such as age and sex, or of cells, such as depth.
     fdr
-        The false discovery rate behind `significant`, over all the factors and levels of one column.
+        The false discovery rate behind `significant`, over all the factors, levels and labels of one column.
     min_cells
         A sample needs this many cells, and as many on each side of a comparison within it.
     key, copy
@@ -50,9 +57,9 @@ def factor_association(
     `None`, or a copy. Sets this field:
 
     `uns["inmf_association"]["table"]`
-        `covariate`, `level`, `factor`, `effect`, `pvalue`, `qvalue`, `significant`, `n_samples`, `between_samples`
-        and `confounded`. The effect is in standard deviations of the cells' usage: a level minus the rest, or the
-        change for one standard deviation of a quantity.
+        `covariate`, `level`, `factor`, `effect`, `ci_low`, `ci_high`, `pvalue`, `qvalue`, `significant`, `n_samples`,
+        `between_samples`, `confounded`, and with `label_key` also `label`. The effect is a difference in mean usage,
+        with its 95% interval: a level minus the rest, or the change for one standard deviation of a quantity.
 
     Warns
     -----
@@ -73,7 +80,7 @@ def factor_association(
     check_count("min_cells", min_cells, 2)
     check_non_negative("fdr", fdr)
     data = copy_of(data) if copy else data
-    table = associate(data, key, keys, sample_key, fixed, fdr, min_cells)
-    params = {"keys": keys, "sample_key": sample_key, "adjust_for": fixed or None, "fdr": fdr, "min_cells": min_cells}
-    store_tables(data, key, ASSOCIATION, {"table": table}, params)
+    comparison = Comparison(sample_key, pair_key, label_key, fixed or None, fdr, min_cells)
+    table = associate(data, key, keys, comparison)
+    store_tables(data, key, ASSOCIATION, {"table": table}, {"keys": keys, **asdict(comparison)})
     return data if copy else None

@@ -5,7 +5,7 @@ from dataclasses import asdict
 from .._annotated.batches import BatchKey
 from .._annotated.checks import check_count, check_non_negative
 from .._annotated.counts import Data, copy_of
-from .._annotated.factors import MARKERS, store_tables
+from .._annotated.factors import LOADINGS, MARKERS, store_tables
 from .._annotated.inmf import DEFAULT_KEY
 from .._pipeline.markers import MarkerOptions, find_markers
 
@@ -25,7 +25,7 @@ def factor_markers(
 ) -> Data | None:
     """Find each factor's shared genes, and the genes that are specific to a batch or a condition in its cells.
 
-    Shared genes come from the loadings. Specific genes come from one pass over the counts, so they may be any gene of
+    Both come from one pass over the counts, which also says of what kind each factor is. So they may be any gene of
     the matrix, and mean the same for both flavors. Only cells of the same population are compared, so a population that
     one group alone has gives none. Read the results with :func:`~scintegrate.get.factor_markers` and
     :func:`~scintegrate.get.factor_summary`.
@@ -65,7 +65,9 @@ def factor_markers(
     `uns["inmf_markers"]["specific"]`
         `factor`, `group`, `gene`, `log2_fold_change`, `mean` and `mean_rest` in counts per 10,000, `pvalue`, `qvalue`.
     `uns["inmf_markers"]["summary"]`
-        For each factor: `n_cells`, `specificity`, `top_group`, `top_share`, `variance_shared`, `variance_specific`.
+        `kind`, `n_cells`, `specificity`, `top_group`, `top_share`, `variance_shared` and `variance_specific`.
+    `uns["inmf_loadings"]`
+        As :func:`factor_loadings` does.
 
     Examples
     --------
@@ -73,11 +75,13 @@ def factor_markers(
     >>> si.tl.inmf(adata, "batch", n_comps=6)
     >>> si.tl.factor_markers(adata)
     >>> list(si.get.factor_markers(adata, 0).columns)
-    ['factor', 'gene', 'score']
+    ['factor', 'gene', 'score', 'top_genes']
     """
     check_count("n_genes", n_genes)
     check_non_negative("min_log2_fold_change", min_log2_fold_change)
     data = copy_of(data) if copy else data
     options = MarkerOptions(condition_key, sample_key, label_key, n_genes, min_log2_fold_change, layer)
-    store_tables(data, key, MARKERS, find_markers(data, key, options, n_jobs), asdict(options))
+    markers, loadings = find_markers(data, key, options, n_jobs)
+    store_tables(data, key, MARKERS, markers, asdict(options))
+    store_tables(data, key, LOADINGS, loadings, {"layer": layer})
     return data if copy else None
