@@ -53,8 +53,10 @@ def test_one_file_labels_and_lays_out(model, query, tmp_path):
     assert (query.obs["even_transferred"][known] == (codes % 2 == 0)[known]).mean() > 0.98
     assert query.obs[CONFIDENCE][~known].max() < 0.8 < query.obs[CONFIDENCE][known].median()
     assert (np.abs(query.obsm["X_umap"][:, 0] - 10 * codes)[known] <= 1).mean() > 0.98
+    query.obsm["X_umap"] = 2 * own
     si.tl.project(query, path)
     np.testing.assert_array_equal(query.obsm["X_umap_before"], own)
+    np.testing.assert_array_equal(query.obsm["X_umap_before_2"], 2 * own)
 
 
 @pytest.mark.parametrize("flavor", FLAVORS)
@@ -187,7 +189,9 @@ def test_empty_cells_and_a_single_label(reference, query):
     reference = reference.copy()
     reference.obs["only"] = pd.Categorical(np.where(reference.obs["cell_type"] == "type0", "type0", None))
     query = with_matrix(query, dense(query.X) * (np.arange(query.n_obs) > 0)[:, None])
-    si.tl.project(query, si.get.model(reference, labels="only"))
+    with pytest.warns(UserWarning, match="single label"):
+        si.tl.project(query, si.get.model(reference, labels="only"))
+    assert query.obs["only_transferred_confidence"].max() <= 0.5
     called, same = query.obs["only_transferred"].iloc[1:], query.obs["cell_type"].iloc[1:] == "type0"
     assert query.obs["only_transferred"].iloc[0] == "unknown"
     assert (called[same] == "type0").mean() > 0.95
@@ -225,3 +229,12 @@ def test_another_species_is_a_batch_and_no_new_type(real_data):
     humans, mice = (adata[adata.obs["species"] == species].copy() for species in ("human", "mouse"))
     si.tl.project(mice, si.get.model(fitted(humans, n_comps=10), labels="cell_type"), batch_key=[])
     assert (mice.obs[LABELS].astype(str) == mice.obs["cell_type"].astype(str)).mean() > 0.85
+
+
+def test_shallow_cells_do_not_fall_into_one_label(real_data):
+    adata = ad.read_h5ad(real_data / "batches" / "pbmc_protocols.h5ad")
+    adata = adata[adata.obs["cell_type"] != "unknown", adata.var.filter(regex="^in_").all(axis=1).to_numpy()]
+    reference, query = (adata[adata.obs["batch"] == name].copy() for name in ("10x_5prime", "10x_3prime_v1"))
+    query.X.data = np.random.default_rng(0).binomial(query.X.data.astype(int), 0.05).astype(np.float32)
+    si.tl.project(query, si.get.model(fitted(reference, n_comps=10), labels="cell_type"))
+    assert (query.obs[LABELS].astype(str) == query.obs["cell_type"].astype(str)).mean() > 0.75

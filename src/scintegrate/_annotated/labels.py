@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import count
 
 import numpy as np
 import pandas as pd
@@ -160,9 +161,10 @@ def find_transferred(adata: AnnData, key: str | None) -> str:
 
 
 def _store_layout(adata: AnnData, basis: str, layout: NDArray) -> None:
-    """Write a layout. The object's own one of that name is kept under another, once."""
-    kept = f"{basis}_before"
-    if basis in adata.obsm and kept not in adata.obsm and not np.array_equal(adata.obsm[basis], layout):
+    """Write a layout. Another one of that name is kept under a name that is free."""
+    if basis in adata.obsm and not np.array_equal(adata.obsm[basis], layout):
+        names = (f"{basis}_before" + f"_{number}" * (number > 1) for number in count(1))
+        kept = next(name for name in names if name not in adata.obsm)
         adata.obsm[kept] = adata.obsm[basis]
         logger.info("obsm[%r] is now the reference's layout. What it held is in obsm[%r].", basis, kept)
     adata.obsm[basis] = layout

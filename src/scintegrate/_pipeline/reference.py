@@ -62,6 +62,11 @@ def sample_reference(
         for column in labels:
             if not (column.codes >= 0).any():
                 raise ValueError(f"obs[{column.key!r}] labels no cell of the reference.")
+            if not np.ptp(column.codes[column.codes >= 0]):
+                warn(
+                    f"obs[{column.key!r}] has a single label, so nothing shows what sets it apart. Other types may get "
+                    "it too, at a confidence of at most 0.5. Add cells of other types to the reference."
+                )
         strata = np.zeros(len(embedding), np.int64)
         for column in labels:
             strata = np.unique(strata * (len(column.names) + 1) + column.codes + 1, return_inverse=True)[1]

@@ -41,6 +41,8 @@ class EmbeddingVote:
         votes = self.weights @ indicator(codes, codes.max() + 1)
         share = SETTINGS.group_share if self.weights.nnz > len(self.novelty) else 0  # one neighbour means that one
         winners, chances = heaviest((1 - share) * votes + share * self._around @ votes[self._sampled])
+        if not np.ptp(codes):  # a vote without an alternative is no evidence
+            chances = chances / 2
         return Calls(
             winners, chances.clip(0, 1) * chance_of_known(self.novelty), self.novelty, np.full(len(winners), -1)
         )

@@ -54,6 +54,22 @@ def csr_rows(matrix: sparse.csr_array) -> tuple[NDArray, NDArray, NDArray]:
     return arrays
 
 
+def signal_weights(mean: NDArray) -> NDArray[np.float32]:
+    """Return genes x 1, whose product with a cell's log values is 1 for the `mean` cell, and falls with depth."""
+    return ((weights := mean / (mean + 1)) / max(weights @ mean, 1e-9)).astype(np.float32)[:, None]
+
+
+def shallow_boost(signal: NDArray) -> NDArray:
+    """Return the factors on the log values of cells with this signal."""
+    return (SETTINGS.least_signal / signal.clip(1e-3)).clip(1)
+
+
+def boosted(logged: sparse.csr_array, mean: NDArray) -> sparse.csr_array:
+    """Return the log values with shallow cells scaled up."""
+    factors = np.repeat(shallow_boost(logged @ signal_weights(mean)[:, 0]), np.diff(logged.indptr))
+    return sparse.csr_array((logged.data * factors, logged.indices, logged.indptr), logged.shape)
+
+
 def gene_scales(logged: sparse.csr_array) -> tuple[NDArray, NDArray, NDArray]:
     """Return each gene's mean, the gain that scales it, and its mean square."""
     n_cells, n_genes = logged.shape

@@ -11,7 +11,7 @@ from scipy.special import expit, softmax
 
 from .._numerics.voting import indicator
 from .calibration import pooled_chances
-from .expression import Sample, csr_rows, times
+from .expression import Sample, boosted, csr_rows, shallow_boost, signal_weights, times
 from .groups import Groups, find_groups
 from .novelty import find_novelty
 from .profiles import Comparison
@@ -87,12 +87,13 @@ class Labeller:
     groups: Groups
     columns: list[_JudgedGroups]
     table: NDArray[np.float32]
-    """The model's genes x the groups' axes and then each classifier's, so that one product serves all."""
+    """The model's genes x the signal, the groups' axes and each classifier's, so that one product serves all."""
 
     def __call__(self, logged: tuple[NDArray, NDArray, NDArray], batches: NDArray) -> list[Calls]:
         """Take CSR rows of log1p values on the model's genes, and return the calls of each column."""
         widths = [self.groups.axes.shape[1], *(column.origins.shape[1] for column in self.columns)]
-        own, *others = np.split(times(logged, self.table), np.cumsum(widths)[:-1], axis=1)
+        products = times(logged, self.table)
+        own, *others = np.split(products[:, 1:] * shallow_boost(products[:, :1]), np.cumsum(widths)[:-1], axis=1)
         memberships, empty = self.groups.memberships(own), ~np.hstack(others).any(axis=1)
         found = [
             column.call(products, batches, memberships) for column, products in zip(self.columns, others, strict=True)
@@ -115,12 +116,13 @@ def prepare_labeller(
     The sample is on the reference's genes, of which all its cells measured the same. `neighbors` weighs the reference's
     sampled cells for each of them, by the embedding. Each column's populations are numbered from its `first_numbers`.
     """
-    measured, logged = sample.measured[sample.batches[0]], sample.logged(genes.read)
+    measured = sample.measured[sample.batches[0]]
     evidences = [column.evidence for column in labels if column.evidence is not None]
-    groups, average = find_groups(logged, evidences[0].classifier.mean * measured[genes.read], rng)
+    mean = evidences[0].classifier.mean * measured[genes.read]
+    groups, average = find_groups(logged := boosted(sample.logged(genes.read), mean), mean, rng)
     means, rows = (average @ sample.values).toarray()[:, measured], csr_rows(logged)
     count_sizes = sample.mean_count_sizes(average)
-    tables, columns, populations = [groups.axes], [], []
+    tables, columns, populations = [signal_weights(mean), groups.axes], [], []
     for column, evidence, first in zip(labels, evidences, first_numbers, strict=True):
         classifier = evidence.classifier
         tables.append(axes := classifier.axes_for(measured[genes.read]))

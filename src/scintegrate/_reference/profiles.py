@@ -140,8 +140,7 @@ class Comparison:
 
 def _margins(levels: NDArray, owners: NDArray) -> NDArray:
     """Return how far each profile's genes lie above the quantile of the other labels."""
-    if len(labels := levels[: owners.max() + 1]) == 1:
-        return levels
+    labels = levels[: owners.max() + 1]
     ranked, (rank, part) = np.sort(labels, axis=0), divmod(SETTINGS.marker_quantile * (len(labels) - 2), 1)
     ranks = int(rank), min(int(rank) + 1, len(labels) - 2)
     # Leaving a label out moves the ranks from its own upwards by one.

@@ -71,7 +71,7 @@ def learn_labels(sample: Sample, codes: NDArray, genes: GeneSpace, rng: np.rando
     """Learn from the cells with a code, or return None if there are too few or too many labels."""
     codes = np.where(np.diff(sample.values.indptr) > 0, codes, -1)
     learned = np.flatnonzero(np.bincount(codes[codes >= 0], minlength=1) >= SETTINGS.least_cells)
-    if not 0 < len(learned) <= SETTINGS.most_labels:
+    if not 1 < len(learned) <= SETTINGS.most_labels:
         return None
     cells = np.flatnonzero(np.isin(codes, learned))
     sample, labels = sample.take(cells), np.searchsorted(learned, codes[cells])

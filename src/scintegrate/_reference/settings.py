@@ -18,6 +18,8 @@ class Settings:
 
     variance_floor: float = 0.25
     """Added to each gene's variance in scaling, so that a rare gene's single count is not a large number."""
+    least_signal: float = 0.6
+    """A cell with less of the mean cell's expression is scaled up to this. Else its zeros would decide its label."""
     within_axes: int = 30
     """Axes of variation within labels, such as batch effects and cell states, which the classifier learns to ignore."""
     ridge: float = 0.1
