@@ -35,7 +35,8 @@ class Clusters:
         """Tell whether the sizes agree, but not between the clusters that shape has matched."""
         u, v = self.gains()
         gains = [np.vdot(own.view.first.average @ u, own.plan @ (own.view.second.average @ v)) for own in matches]
-        return self.log_odds > TUNING.size_log_odds and -np.mean(gains) > TUNING.size_conflict
+        reweighted = np.mean([own.imbalance for own in matches]) > TUNING.size_imbalance
+        return bool(reweighted) and self.log_odds > TUNING.size_log_odds and -np.mean(gains) > TUNING.size_conflict
 
     def gains(self) -> tuple[np.ndarray, np.ndarray]:
         """Return two matrices whose rows' inner products are what a pair of cells loses by its clusters' sizes."""

@@ -79,10 +79,11 @@ def diagnose(
     fit, imbalance = _fit_and_imbalance(matches)
     strength = 0.0 if evidence is None else evidence.strength
     least = TUNING.cluster_score_noise * by_distances
-    margin = TUNING.plan_noise + TUNING.cell_noise / min(len(side.rows) for side in sides)
+    n = min(len(side.rows) for side in sides)
+    margin = TUNING.plan_noise + TUNING.cell_noise / n
     scales = [(max(TUNING.score_noise, least), TUNING.tolerance), (max(margin, least), TUNING.label_tolerance)]
     agreed, likely = _agreement(sides, matches, answer, TUNING.size_spread * imbalance, scales, rng)
-    chance = max(float(np.interp(fit, TUNING.fits, TUNING.chances)), strength)
+    chance = max(float(np.interp(fit, TUNING.fits, TUNING.chances)) * n / (n + TUNING.half_trusted_cells), strength)
     reliability = [
         side.ties @ (chance * own).astype(np.float32) * ~side.blank for side, own in zip(sides, likely, strict=True)
     ]

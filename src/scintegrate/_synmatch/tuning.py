@@ -68,6 +68,7 @@ class Tuning:
     size_log_odds: float = 1.0  # three clusters of equal composition seldom reach more than 2
     cluster_score_noise: float = 0.02  # by how much wrong plans win when only the clusters' distances speak
     size_tolerance: float = 1.0  # log odds that are let pass: the modalities draw their borders differently
+    size_imbalance: float = 0.1  # a plan with less meets the sizes in its own way, and the clusters are at fault
     size_conflict: float = 0.1  # the mean loss of a plan's pairs at which sizes are let in
     max_size_loss: float = 0.5  # enough to rule a pair out; more would only drain its weight
 
@@ -148,6 +149,7 @@ class Tuning:
     label_tolerance: float = 0.4  # the squared distance at which two answers tend to differ in label
     fits: tuple[float, ...] = (0.65, 0.80, 0.87, 0.91, 0.925)  # and at these fits, about this share of the cells
     chances: tuple[float, ...] = (0.0, 0.6, 0.75, 0.8, 1.0)  # on which all plans agree is right
+    half_trusted_cells: int = 15  # the shapes of a few dozen cells can fit well by chance
     vote_power: float = 1.5  # matches are not independent voters, so their share overstates the odds
     trip_cost: float = 0.8  # the log odds lost for each unit of a round trip
     longest_trip: float = 0.3  # cells with a counterpart seldom exceed this,
