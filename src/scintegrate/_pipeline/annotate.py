@@ -119,7 +119,8 @@ class QueryGenes:
 class Query:
     """The cells to label, among all those of an input."""
 
-    embedding: NDArray[np.float32]
+    n_cells: int
+    embedding: Callable[[], NDArray[np.float32]]
     rows: NDArray[np.intp]
     genes: QueryGenes | None
     across_assays: bool
@@ -129,18 +130,18 @@ class Query:
 
 def annotate(reference: Reference, query: Query, pool: Pool, n_neighbors: int = N_NEIGHBORS) -> list[Labelled]:
     """Return the calls for each of the reference's columns of labels. Other cells than the query's get none."""
-    found = [Labelled(column, Calls.empty(len(query.embedding)), []) for column in reference.labels]
+    found = [Labelled(column, Calls.empty(query.n_cells), []) for column in reference.labels]
     learned = [each for each in found if each.labels.evidence is not None]
     if learned and reference.genes is not None and query.genes is not None:
 
         def neighbors(rows: NDArray) -> sparse.csr_array:
-            near = SampleIndex(reference.embedding, n_neighbors).neighbors(query.embedding[rows], pool)
+            near = SampleIndex(reference.embedding, n_neighbors).neighbors(query.embedding()[rows], pool)
             return near.graph(len(reference.embedding), distance_weights(near))
 
         _by_genes(reference.genes, learned, query.rows, query.genes, neighbors)
     for each in found:
         if len(rows := query.rows[each.calls.codes[query.rows] < 0]):
-            ends = reference.embedding[voters := each.labels.codes >= 0], query.embedding[rows]
+            ends = reference.embedding[voters := each.labels.codes >= 0], query.embedding()[rows]
             vote = EmbeddingVote(*ends, query.novelty()[rows], n_neighbors, pool, across_assays=query.across_assays)
             each.calls.put(rows, vote.calls(each.labels.codes[voters]))
     return found
@@ -212,12 +213,12 @@ def _on_reference_scale(
     values = sparse.csr_array(
         values[:, columns.clip(0)] if not np.array_equal(columns, np.arange(values.shape[1])) else values
     )
-    cells = np.repeat(batches.astype(np.int32), np.diff(values.indptr))
+    lengths = np.diff(values.indptr)
     if not measured.all():
-        values.data *= measured[cells, values.indices]
+        values.data *= measured[np.repeat(batches, lengths), values.indices]
     sums = np.bincount(batches, totals := values.sum(axis=1), len(measured))
     wanted = measured @ space.means * np.bincount(batches, totals > 0, len(measured))
     factors = np.divide(wanted, sums, out=np.ones(len(sums)), where=sums > 0).astype(np.float32)
-    values.data *= factors[cells]
+    values.data *= np.repeat(factors[batches], lengths)
     values.eliminate_zeros()
     return Sample(values, batches, measured), factors

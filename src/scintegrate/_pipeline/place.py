@@ -65,15 +65,16 @@ def project(data: Data, model: Model, options: Options) -> tuple[Result, Annotat
         problem = scaled.problem(model.n_comps, options.penalties(counts.batches))
         factors = Factors.of_shared(model.W, problem.n_live)
         new = Factorised(scaled, problem, factors, no_rescaling(model.n_comps), fitted=False)
-        H, embedding, _ = model.alignment.place(new, query.counterparts, rng)
+        placed = cache(lambda: model.alignment.place(new, query.counterparts, rng))
 
         @cache
         def by_factors() -> NDArray | None:
             if not isinstance(known := model.alignment, AnchoredAlignment) or len(known.bases) > 1:
                 return None
-            return find_novelty(scaled.cells, problem, embedding, *known.span, rng, scaled.pool)
+            return find_novelty(scaled.cells, problem, placed()[1], *known.span, rng, scaled.pool)
 
-        annotation = _annotation(model, query, H, embedding, by_factors)
+        annotation = _annotation(model, query, placed, by_factors)
+        H, embedding, _ = placed()
         novelty = annotation.columns[0].calls.novelty if annotation.columns else by_factors()
     return query.result(model, H, embedding, projected=True, novelty=novelty, assays=scaled.assays), annotation
 
@@ -94,7 +95,7 @@ def extend(data: Data, model: Model, options: Options) -> tuple[Result, Annotati
         fit = converge(query.scaled, problem, start, options)
         new = Factorised(query.scaled, problem, fit.factors, no_rescaling(model.n_comps), fitted=True)
         H, embedding, alignment = model.alignment.place(new, query.counterparts, options.generator)
-        annotation = _annotation(model, query, H, embedding, lambda: None)
+        annotation = _annotation(model, query, lambda: (H, embedding), lambda: None)
     return query.result(_extended(model, query, problem, fit, alignment), H, embedding), annotation
 
 
@@ -113,22 +114,30 @@ def _query_batch_key(data: Data, model: Model, batch_key: BatchKey) -> BatchKey:
 
 
 def _annotation(
-    model: Model, query: _Query, H: NDArray, embedding: NDArray, by_factors: Callable[[], NDArray | None]
+    model: Model, query: _Query, placed: Callable[[], tuple], by_factors: Callable[[], NDArray | None]
 ) -> Annotation:
-    """Label the cells and lay them out, as far as the model can."""
+    """Label the cells and lay them out, as far as the model can.
+
+    `placed` returns H and the embedding. Labels seldom need them, and a sample of all genes is gone before they exist.
+    """
     if (reference := model.reference) is None:
         return Annotation([])
 
     def novelty() -> NDArray:
-        return np.where(H.any(axis=1), 0 if (scores := by_factors()) is None else scores, MOST_NOVEL)
+        return np.where(placed()[0].any(axis=1), 0 if (scores := by_factors()) is None else scores, MOST_NOVEL)
 
     genes, pool = QueryGenes.of_blocks(query.source, query.scaled.cells, query.scaled.assays, model), query.scaled.pool
+    n_cells = len(query.source.counts.batches.codes)
     columns = annotate(
-        reference, Query(embedding, np.arange(len(embedding)), genes, bool(model.assays.any()), novelty), pool
+        reference,
+        Query(n_cells, lambda: placed()[1], np.arange(n_cells), genes, bool(model.assays.any()), novelty),
+        pool,
     )
     if reference.layout is None:
         return Annotation(columns)
-    return Annotation(columns, reference.basis, place_in_layout(reference.embedding, reference.layout, embedding, pool))
+    return Annotation(
+        columns, reference.basis, place_in_layout(reference.embedding, reference.layout, placed()[1], pool)
+    )
 
 
 @contextmanager

@@ -95,7 +95,9 @@ def fitted_counts(
 def read_sample(expression: Expression, rows: NDArray[np.intp]) -> sparse.csr_array:
     """Return these ascending rows as counts per 10,000."""
     parts = [part.to_scipy(len(expression.counts.genes)) for _, part in expression.chunks(log=False, rows=rows)]
-    return sparse.csr_array(sparse.vstack(parts, format="csr"))
+    values = sparse.csr_array(sparse.vstack(parts, format="csr"))
+    values.eliminate_zeros()
+    return values
 
 
 def with_genes(

@@ -70,7 +70,8 @@ def labels_from(
         if expression := fitted_counts(result, target.fit_key, None, pool.size, "target"):
             genes = QueryGenes.of_result(result, expression, target.rows, pool)
     query = Query(
-        target.embedding,
+        target.adata.n_obs,
+        lambda: target.embedding,
         target.rows,
         genes,
         _has_several_assays(target),

@@ -15,7 +15,7 @@ _POWER_STEPS = 3
 
 @dataclass(frozen=True)
 class Sample:
-    """Some cells' counts per 10,000."""
+    """Some cells' counts per 10,000, without stored zeros."""
 
     values: sparse.csr_array
     batches: NDArray[np.integer]
@@ -23,16 +23,16 @@ class Sample:
     """Batches x genes."""
 
     def take(self, rows: NDArray) -> "Sample":
-        """Return some of the cells."""
+        """Return these ascending rows."""
+        if len(rows) == len(self.batches):
+            return self
         return Sample(self.values[rows], self.batches[rows], self.measured)
 
     def mean_count_sizes(self, average: sparse.csr_array) -> NDArray[np.float32]:
         """Return what one count amounts to in each of these means of cells. In a cell, it is the least value."""
-        values = np.append(np.where(self.values.data > 0, self.values.data, TARGET_SUM), TARGET_SUM)
-        least = np.minimum.reduceat(values, self.values.indptr[:-1])
-        return (1 / ((average > 0) @ np.where(np.diff(self.values.indptr) > 0, 1 / least, 1 / TARGET_SUM))).astype(
-            np.float32
-        )
+        filled, depths = np.diff(self.values.indptr) > 0, np.full(len(self.batches), 1 / TARGET_SUM, np.float32)
+        depths[filled] = 1 / np.minimum.reduceat(self.values.data, self.values.indptr[:-1][filled])
+        return (1 / ((average > 0) @ depths)).astype(np.float32)
 
     def logged(self, genes: NDArray) -> sparse.csr_array:
         """Return log1p of these genes' values."""
