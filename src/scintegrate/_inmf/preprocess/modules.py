@@ -23,8 +23,8 @@ Floats = NDArray[np.float32]
 class Tuning:
     """The tuned numbers of the search."""
 
-    cells: tuple[int, int] = (300, 8192)
-    """The fewest cells worth searching, and the most: a module in 1% of those has 80."""
+    cells: tuple[int, int] = (300, 6144)
+    """The fewest cells worth searching, and the most: a module in 1% of those has 60."""
     values: int = 10_000_000
     """The most non-zero values in the sample, which bounds time and memory for deeply sequenced cells."""
     genes: int = 300

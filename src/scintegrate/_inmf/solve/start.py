@@ -15,7 +15,7 @@ from .sample import draw_sample
 from .solver import Fit, iterate
 
 _SPARE_FACTORS = 0.6
-_WIDE_ITERATIONS, _MAX_ITERATIONS, _TOL = 10, 100, 3e-4
+_WIDE_ITERATIONS, _RESTART_ITERATIONS, _MAX_ITERATIONS, _TOL = 10, 3, 100, 3e-4
 _KEPT_FACTORS, _FACTORS_PER_RESTART = 12, 3  # a small fit needs all its factors for the main populations
 _HELD = 0.5  # the cosine with a module from which a factor stands for it
 
@@ -47,7 +47,7 @@ def find_start(
     W = np.hstack([_most_useful(fit, k, k - seeds.shape[1], holders), seeds])
     excluded = padded((W == 0) & (np.arange(k) >= k - seeds.shape[1])) > 0
     start = replace(Factors.of_shared(W, len(pooled.lam)), excluded=excluded)
-    fit = iterate(sample, pooled, start, pool, max_iter=_MAX_ITERATIONS, tol=_TOL, report=report)
+    fit = iterate(sample, pooled, start, pool, max_iter=_RESTART_ITERATIONS, tol=0, report=report)
     return replace(Factors.of_shared(fit.factors.W, len(problem.lam)), excluded=excluded)
 
 
