@@ -100,7 +100,7 @@ def compare_programs(
     Examples
     --------
     >>> adata = si.datasets.simulate_batches(1200)
-    >>> halves = [si.tl.inmf(adata[start::2], "batch", n_comps=6, copy=True) for start in (0, 1)]
+    >>> halves = [si.tl.inmf(adata[start::2], "batch", n_comps=6, flavor="linear", copy=True) for start in (0, 1)]
     >>> int(si.tl.compare_programs(*halves)["recurs"].sum())
     6
     """
