@@ -239,3 +239,11 @@ def test_the_number_of_a_genes_peaks_is_no_evidence(real_data):
     mdata["atac"].var_names = np.random.default_rng(0).permutation(mdata["atac"].var_names)
     run(mdata, links=si.pp.link_features(mdata, genes=real_data / "genes" / "genes_mm10.tsv.gz"))
     assert outcome(mdata) == "failed"
+
+
+def test_a_sorted_modality_is_warned_of(real_data):
+    mdata = md.read_h5mu(real_data / "coassays" / "tea_pbmc.h5mu")
+    b_cells = mdata["protein"][mdata["protein"].obs["cell_type"].str.startswith("B.").to_numpy(bool)].copy()
+    mdata = md.MuData({"rna": mdata["rna"], "protein": b_cells})
+    assert run(mdata)
+    assert transferred(mdata)["confidence"].max() < 0.8

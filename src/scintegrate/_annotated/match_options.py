@@ -157,7 +157,11 @@ def report(result: Matching, pair: tuple[str, str], flavor: str, key: str) -> No
                 f"{finding.n:,} entries agree little or no better than shuffled ones (p = {finding.p_value:.2f}). "
                 f"{_CHECKS[name]}"
             )
-    if diagnosis.unlike:
+    if diagnosis.unlike and result.correlations:
+        cause = (
+            "their linked features agree only in part, as when one side is sorted and lacks most of the other's types"
+        )
+    elif diagnosis.unlike:
         needed = required_fit(diagnosis.imbalance)
         cause = f"their shapes fit no better than unrelated ones can (fit {diagnosis.fit:.3f}, below {needed:.3f})"
     elif diagnosis.contested:
@@ -165,6 +169,7 @@ def report(result: Matching, pair: tuple[str, str], flavor: str, key: str) -> No
     else:
         return
     remedy = "links (see si.pp.link_features), about 20 known_pairs, or five labelled cells of each type (label_key)"
+    remedy = "known_pairs or label_key, or match only the types that both have" if result.correlations else remedy
     warn(
         f"The data do not settle the matching of {pair[0]!r} and {pair[1]!r}: {cause}. Whole cell types may be "
         f"swapped; see obs[{confidence_key(key)!r}]. "

@@ -13,7 +13,7 @@ from .._numerics.threads import Pool
 from .._synmatch.representation import latent_semantics, principal_components
 from .._synmatch.tuning import TUNING
 from .batches import as_batches, batch_labels
-from .checks import listed
+from .checks import check_key, listed
 from .embeddings import read_embedding
 from .features.values import FEW_FEATURES, Features
 
@@ -55,6 +55,10 @@ def represent(
     pool: Pool,
 ) -> Representation:
     """Return the representation that `key` names, or else the usual one."""
+    if isinstance(batch_key, str):
+        check_key(
+            batch_key, adata.obs.columns, f"mdata[{name!r}].obs (batch_key may be a mapping, for some modalities)"
+        )
     batches = None if batch_key is None else as_batches(batch_labels(adata, batch_key))
     key = key or next((key for key in _USUAL_KEYS if key in adata.obsm), None)
     if key is None:

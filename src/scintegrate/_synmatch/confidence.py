@@ -8,6 +8,8 @@ from scipy.special import expit, softmax
 from .coarse import Grouping, RegionMatch, View
 from .geometry import principal_axes
 from .hints import Evidence
+from .linked import LinkedFit
+from .profiles import Profiles
 from .sample import ModalitySample
 from .tuning import TUNING
 
@@ -58,9 +60,19 @@ def support_of_shapes(matches: list[RegionMatch]) -> float:
     return float(expit((fit - required_fit(imbalance)) / TUNING.fit_noise))
 
 
-def diagnose_links(metacells: list[Grouping], plan: np.ndarray) -> Diagnosis:
-    """Describe a plan that rests on links which passed their test. No other plan competes with it."""
-    return Diagnosis(*View(metacells[0], metacells[1], None).fit_and_imbalance(plan), 1.0, 0.0, 1.0)
+def diagnose_links(metacells: list[Grouping], profiles: list[Profiles], prior: np.ndarray, fit: LinkedFit) -> Diagnosis:
+    """Describe a plan that rests on links, by how near their correlation across it comes to what noise allows.
+
+    It falls short where one side holds only some of the other's types, as its noise is then scaled to their range.
+    """
+    weights = prior * np.sqrt(profiles[0].reliability * profiles[1].reliability) + 1e-12
+    signals = [np.mean(own.reliability**2) for own in profiles]
+    allowed = np.sqrt(np.prod([own / (own + (1 - own) / TUNING.cells_averaged) for own in signals]))
+    agreement = float(np.average(fit.correlations, weights=weights) / max(allowed, 1e-9))
+    support = float(np.interp(agreement, TUNING.link_agreements, (0, 1)))
+    return Diagnosis(
+        *View(metacells[0], metacells[1], None).fit_and_imbalance(fit.plan), min(agreement, 1), 0.0, support
+    )
 
 
 def diagnose(

@@ -122,13 +122,15 @@ def _by_links(
         projected.append(values)
     coordinates = place_linked(fit, sides, projected, hinted, pool)
     trips = round_trips(sides, coordinates, pool)
-    reliability, novel = [own.reliability for own in trips], [own.novel for own in trips]
+    diagnosis = diagnose_links(metacells, profiles, prior, fit)
+    trust = max(diagnosis.support, TUNING.least_link_trust)
+    reliability, novel = [trust * own.reliability for own in trips], [own.novel for own in trips]
     # Whether novel cells stay without partners is left to their distances, since they may be merely noisy.
     spare = [np.zeros_like(own) for own in novel]
     correlations = {name: np.full(len(part.source.weights), np.nan) for name, part in passed.items()}
     for (name, part), own in zip(passed.items(), np.split(fit.correlations, ends), strict=True):
         correlations[name][part.chosen] = own
-    return Placed(coordinates, reliability, novel, spare, diagnose_links(metacells, fit.plan), findings, correlations)
+    return Placed(coordinates, reliability, novel, spare, diagnosis, findings, correlations)
 
 
 def _by_shape(

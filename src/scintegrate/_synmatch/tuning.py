@@ -93,6 +93,12 @@ class Tuning:
     least_correlation: float = 0.05  # lets a link that disagrees at first come back
     cca_ridge: float = 0.05  # of the total variance: keeps noise axes from being paired by chance
     own_share: float = 0.4  # of a cell's linked values is its own, and the rest its neighbours'
+    link_agreements: tuple[float, float] = (
+        0.55,
+        0.72,
+    )  # sorted cells stay near the first, and mixtures pass the second
+    least_link_trust: float = 0.4  # about the share of sorted cells that still find their type
+    cells_averaged: int = 20  # about as many stand behind a meta-cell's profile
 
     # Tests of evidence
     alpha: float = 0.03  # the share of meaningless links that pass; a dozen good ones reach 0.001 to 0.03
