@@ -32,6 +32,4 @@ def find_novelty(comparison: Comparison, chances: NDArray, sizes: NDArray, share
 
     loss = loss - support * (shared(loss) - SETTINGS.usual_loss).clip(0)
     excess = excess * (1 - support * shared(excess))
-    common = (shares[chances.argmax(axis=1)] / SETTINGS.common_share).clip(0, 1)
-    excess *= 1 - common * np.interp(chances.max(axis=1), SETTINGS.certain, (0, 1))
     return ((loss + SETTINGS.excess_weight * excess) / SETTINGS.unknown_above).astype(np.float32)

@@ -54,9 +54,6 @@ class Settings:
     """The log fold by which genes may exceed the batches' range."""
     telling_spread: tuple[float, float] = (0.15, 0.25)
     """That range comes to count between these spreads. Donors of one run do not show how far runs differ."""
-    certain: tuple[float, float] = (0.85, 0.95)
-    common_share: float = 0.1
-    """Between these chances of a label with this share of the reference, excess is taken for a state of that type."""
     excess_weight: float = 0.3
     """The most that excess adds to the loss. A response to a stimulus has excess too, so that alone is not enough."""
     alike_above: float = 0.2
