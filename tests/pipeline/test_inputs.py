@@ -98,7 +98,12 @@ def test_the_result_is_that_of_clean_data(case, model, expected, tmp_path):
 def test_batches_from_boolean_columns(model, expected):
     adata = CLEAN.copy()
     adata.obs["later"], adata.obs["last"] = CODES > 0, CODES > 1
-    assert_same(results(adata, model, ["later", "last"]), expected)
+    found = results(adata, model, ["later", "last"])
+    assert_same(found, {name: expected[name] for name in ("liger2", "projected", "extended")})
+    # The default flavor pools the evidence of several keys, so its result is that of the same keys as text.
+    adata = CLEAN.copy()
+    adata.obs["later"], adata.obs["last"] = np.where(CODES > 0, "yes", "no"), np.where(CODES > 1, "yes", "no")
+    assert_same(found, results(adata, model, ["later", "last"]))
 
 
 @pytest.mark.parametrize("layer", ["counts", "raw"])

@@ -30,8 +30,8 @@ def experiments(draw):
     rng = np.random.default_rng(draw(seeds))
     shape = draw(st.integers(1, 120)), draw(st.integers(3, 40))
     counts = rng.geometric(draw(st.sampled_from([0.9, 0.1, 1e-4])), shape) * (rng.random(shape) < draw(st.floats(0, 1)))
-    counts[0, :3] += 1
     batches = rng.choice(np.array(draw(st.lists(names, min_size=1, max_size=5, unique=True)), object), shape[0])
+    counts[np.unique(batches, return_index=True)[1], :3] += 1  # a batch without counts is refused
     return ad.AnnData(sp.csr_matrix(counts, dtype=np.float32), {"batch": pd.Categorical(batches)})
 
 

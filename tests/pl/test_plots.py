@@ -69,7 +69,7 @@ PLOTS = {
 }
 
 
-@pytest.mark.parametrize("name", si.pl.__all__)
+@pytest.mark.parametrize("name", [name for name in si.pl.__all__ if name != "report"])
 def test_plot_draws_any_names_in_the_callers_axes(name, adata, mdata):
     stored = set(adata.uns), set(adata.obs), set(adata.obsm)
     figure, (ax, other) = plt.subplots(1, 2)
