@@ -20,7 +20,7 @@ from .._inmf.liger.quantile import QuantileAlignment
 from .._inmf.model import Model
 from .._inmf.preprocess.detection import Detection
 from .._reference.classifier import Classifier
-from .._reference.profiles import Profiles
+from .._reference.profiles import LabelProfiles
 from .._reference.reference import GeneEvidence, GeneSpace, LabelSet, Reference
 
 FORMAT_VERSION = 2
@@ -196,7 +196,7 @@ GROUPS: dict[str, tuple[type, dict[str, Field]]] = {
         },
     ),
     "profiles": (
-        Profiles,
+        LabelProfiles,
         {
             "levels": Field(np.float16, "profiles compared"),
             "owners": Field(np.int64, "profiles"),

@@ -46,7 +46,7 @@ class Comparison:
 
 
 @dataclass(frozen=True)
-class _Cells:
+class _Observations:
     """Each cell's usage, sample and donor, and what is held fixed."""
 
     usage: NDArray[np.float32]
@@ -133,7 +133,7 @@ def _read(objects: Data, name: str) -> tuple[Covariate, list[str | None]]:
     return Covariate(values, len(levels)), levels or [None]
 
 
-def _read_cells(objects: Data, usage: NDArray[np.float32], samples: NDArray, options: Comparison) -> _Cells:
+def _read_cells(objects: Data, usage: NDArray[np.float32], samples: NDArray, options: Comparison) -> _Observations:
     donors = None
     if options.pair_key is not None:
         pairs = batches_of(objects, options.pair_key)
@@ -149,10 +149,10 @@ def _read_cells(objects: Data, usage: NDArray[np.float32], samples: NDArray, opt
         if np.isnan(covariate.values).any():
             raise ValueError(f"adjust_for names obs[{name!r}], which has missing values. Fill them in, or drop those.")
         (of_samples if constant_within(covariate.values, samples) else of_cells).append(covariate)
-    return _Cells(usage, samples, donors, of_samples, of_cells)
+    return _Observations(usage, samples, donors, of_samples, of_cells)
 
 
-def _check_testable(name: str, tested: Covariate, cells: _Cells, options: Comparison) -> None:
+def _check_testable(name: str, tested: Covariate, cells: _Observations, options: Comparison) -> None:
     if name == options.label_key:
         raise ValueError(f"obs[{name!r}] cannot be tested within its own labels. Test it in a call without label_key.")
     if cells.donors is not None and constant_within(tested.values, cells.donors.values.astype(np.intp)):

@@ -17,7 +17,7 @@ from .._annotated.transfer import MAX_DENSE_BYTES
 from .._inmf.analysis.kinds import TUNING as KIND_TUNING
 from .._inmf.analysis.kinds import find_kinds
 from .._inmf.analysis.markers import (
-    Comparison,
+    GroupContrast,
     Pseudobulk,
     add_cells,
     compare_groups,
@@ -152,7 +152,7 @@ def _best(scores: NDArray, least: float, count: int) -> NDArray[np.intp]:
 
 
 def _tables(
-    model: Model, scores: pd.DataFrame, groups: pd.Index, comparisons: Iterable[Comparison], options: MarkerOptions
+    model: Model, scores: pd.DataFrame, groups: pd.Index, comparisons: Iterable[GroupContrast], options: MarkerOptions
 ) -> dict[str, pd.DataFrame]:
     genes, n_genes = scores.index, options.n_genes
     present = (columns := find_genes(model, genes)) >= 0

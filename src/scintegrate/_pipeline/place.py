@@ -43,7 +43,7 @@ _OTHER_SCALE = 5  # batch effects and the base of a logarithm change the values 
 
 
 @dataclass(frozen=True)
-class _Query:
+class _ScaledQuery:
     """New cells on a model's genes. `counterparts` has, for each of their batches, one of the model's of its assay."""
 
     source: Input
@@ -114,7 +114,7 @@ def _query_batch_key(data: Data, model: Model, batch_key: BatchKey) -> BatchKey:
 
 
 def _annotation(
-    model: Model, query: _Query, placed: Callable[[], tuple], by_factors: Callable[[], NDArray | None]
+    model: Model, query: _ScaledQuery, placed: Callable[[], tuple], by_factors: Callable[[], NDArray | None]
 ) -> Annotation:
     """Label the cells and lay them out, as far as the model can.
 
@@ -141,7 +141,7 @@ def _annotation(
 
 
 @contextmanager
-def _read_query(counts: Counts, model: Model, options: Options, *, fitted: bool) -> Iterator[_Query]:
+def _read_query(counts: Counts, model: Model, options: Options, *, fitted: bool) -> Iterator[_ScaledQuery]:
     """Read new cells on the model's genes, and scale them as the model's cells of their assay were."""
     if options.like is not None:
         check_key(str(options.like), model.batches, "the model's batches")
@@ -157,7 +157,7 @@ def _read_query(counts: Counts, model: Model, options: Options, *, fitted: bool)
         scaled = Scaled(
             cells, reader.batches, assays, measured, model.shared, moments, scale, reader.pool, reader.release
         )
-        yield _Query(source, columns, scaled, counterparts, coverage)
+        yield _ScaledQuery(source, columns, scaled, counterparts, coverage)
 
 
 def _coverage(model: Model, counts: Counts, measured: NDArray[np.bool_], least: float) -> float:
@@ -231,7 +231,7 @@ def _with_earlier(problem: Problem, model: Model) -> Problem:
     )
 
 
-def _extended(model: Model, query: _Query, problem: Problem, fit: Fit, alignment: Alignment) -> Model:
+def _extended(model: Model, query: _ScaledQuery, problem: Problem, fit: Fit, alignment: Alignment) -> Model:
     k, n = model.n_comps, problem.n_live
     new = {
         "V": fit.factors.V[:n, :, :k],

@@ -14,7 +14,7 @@ from .calibration import pooled_chances
 from .expression import Sample, boosted, csr_rows, shallow_boost, signal_weights, times
 from .groups import Groups, find_groups
 from .novelty import find_novelty
-from .profiles import Comparison
+from .profiles import ProfileComparison
 from .reference import GeneEvidence, GeneSpace, LabelSet
 from .settings import SETTINGS
 from .unknown import Population, describe_unknown
@@ -129,7 +129,7 @@ def prepare_labeller(
         coordinates = times(rows, axes) - classifier.mean @ axes
         own = average @ softmax(classifier.logits(coordinates), axis=1)
         pooling, shares = groups.pooling(own), np.bincount(column.codes + 1)[evidence.learned + 1]
-        comparison = Comparison(evidence.profiles, measured, pooling @ means, pooling**2 @ count_sizes)
+        comparison = ProfileComparison(evidence.profiles, measured, pooling @ means, pooling**2 @ count_sizes)
         novelty = find_novelty(comparison, pooling @ own, groups.sizes, shares / shares.sum())
 
         shifts = _batch_shifts(evidence, coordinates, average, pooling @ own * (novelty < 1)[:, None], sample)

@@ -11,13 +11,15 @@ clear populations of other labels that depart from the reference in the same way
 import numpy as np
 from numpy.typing import NDArray
 
-from .profiles import Comparison
+from .profiles import ProfileComparison
 from .settings import SETTINGS
 
 _HALF_PRESENT_CELLS = 10
 
 
-def find_novelty(comparison: Comparison, chances: NDArray, sizes: NDArray, shares: NDArray) -> NDArray[np.float32]:
+def find_novelty(
+    comparison: ProfileComparison, chances: NDArray, sizes: NDArray, shares: NDArray
+) -> NDArray[np.float32]:
     """Return a score that exceeds 1 for new populations, from their labels' `chances` and `shares` of the reference."""
     loss, excess = (comparison.marker_loss() * chances).sum(axis=1), comparison.excess()
     alike = comparison.likeness(chances) > SETTINGS.alike_above

@@ -17,7 +17,7 @@ _LEAST_STEADY_GENES = 50
 
 
 @dataclass(frozen=True)
-class Profiles:
+class LabelProfiles:
     """Log1p of mean counts per 10,000, on all genes."""
 
     levels: NDArray[np.float16]
@@ -30,7 +30,7 @@ class Profiles:
     """The deviation of well-expressed genes between a label's batches, beyond their sampling noise."""
 
 
-def fit_profiles(sample: Sample, labels: NDArray, points: NDArray, rng: np.random.Generator) -> Profiles:
+def fit_profiles(sample: Sample, labels: NDArray, points: NDArray, rng: np.random.Generator) -> LabelProfiles:
     """Summarise labels that are numbered from 0 without gaps. Subtypes are sought among the cells' `points`."""
     width = int(sample.batches.max()) + 2
     _, pairs, sizes = np.unique(labels * width + sample.batches, return_inverse=True, return_counts=True)
@@ -56,17 +56,17 @@ def fit_profiles(sample: Sample, labels: NDArray, points: NDArray, rng: np.rando
             between = logs[np.isin(own, large)][:, high].var(axis=0, ddof=1)
             excess_variance += (len(large) - 1) * (between.mean() - noise.mean())
             freedom += len(large) - 1
-    whole = Profiles(
+    whole = LabelProfiles(
         np.array(levels), np.arange(len(levels)), ceiling, float(np.sqrt(max(excess_variance, 0) / max(freedom, 1)))
     )
     subtypes, owners = _subtypes(whole, sample, labels, points, rng)
     rounded = np.round(np.vstack([whole.levels, subtypes]) / _STORED_STEP) * _STORED_STEP
     ceiling = np.maximum(ceiling, subtypes.max(axis=0, initial=0)).astype(np.float32)
-    return Profiles(rounded.astype(np.float16), np.append(whole.owners, owners), ceiling, whole.spread)
+    return LabelProfiles(rounded.astype(np.float16), np.append(whole.owners, owners), ceiling, whole.spread)
 
 
 def _subtypes(
-    whole: Profiles, sample: Sample, labels: NDArray, points: NDArray, rng: np.random.Generator
+    whole: LabelProfiles, sample: Sample, labels: NDArray, points: NDArray, rng: np.random.Generator
 ) -> tuple[NDArray, NDArray[np.int64]]:
     """Return the levels and labels of the reference's own populations that would come near to being unknown."""
     parts = labels * SETTINGS.most_subtypes
@@ -76,7 +76,9 @@ def _subtypes(
     keys, parts, sizes = np.unique(parts, return_inverse=True, return_counts=True)
     average, owners = averager(parts), keys // SETTINGS.most_subtypes
     everything = np.ones(sample.values.shape[1], bool)
-    comparison = Comparison(whole, everything, (average @ sample.values).toarray(), sample.mean_count_sizes(average))
+    comparison = ProfileComparison(
+        whole, everything, (average @ sample.values).toarray(), sample.mean_count_sizes(average)
+    )
     apart = (comparison.marker_loss()[np.arange(len(keys)), owners] > SETTINGS.subtype_loss) & (
         sizes >= SETTINGS.group_cells
     )
@@ -96,10 +98,12 @@ def equal_depth(means: NDArray, typical: NDArray) -> NDArray[np.float32]:
     return (means * factors).astype(np.float32)
 
 
-class Comparison:
+class ProfileComparison:
     """Populations of a query beside the reference's labels, on the genes that both measured."""
 
-    def __init__(self, profiles: Profiles, measured: NDArray[np.bool_], means: NDArray, count_sizes: NDArray) -> None:
+    def __init__(
+        self, profiles: LabelProfiles, measured: NDArray[np.bool_], means: NDArray, count_sizes: NDArray
+    ) -> None:
         """Take the populations' means of the measured genes, and what one count amounts to in each."""
         self._profiles, self._measured, self._count_sizes = profiles, measured, count_sizes[:, None]
         linear = np.expm1(profiles.levels[:, measured].astype(np.float32))

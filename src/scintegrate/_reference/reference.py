@@ -10,7 +10,7 @@ from .._numerics.neighbors import unit_rows
 from .calibration import fit_calibrated
 from .classifier import Classifier
 from .expression import Sample
-from .profiles import Profiles, fit_profiles
+from .profiles import LabelProfiles, fit_profiles
 from .settings import SETTINGS
 
 if TYPE_CHECKING:
@@ -25,7 +25,7 @@ class GeneEvidence:
     """The labels that had enough cells, in the order of the classifier's and the profiles' axes."""
     classifier: Classifier
     sharpness: float
-    profiles: Profiles
+    profiles: LabelProfiles
 
 
 @dataclass(frozen=True)

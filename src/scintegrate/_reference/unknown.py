@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from .profiles import Comparison
+from .profiles import ProfileComparison
 
 _GENES_NAMED, _LEAST_LOG_FOLD = 8, np.log(2)
 _JOINED_BELOW = 0.35  # in cosine distance, between the ways in which groups depart from the reference
@@ -20,7 +20,7 @@ class Population(NamedTuple):
 
 
 def describe_unknown(
-    comparison: Comparison, novelty: NDArray, chances: NDArray, sizes: NDArray, genes: NDArray
+    comparison: ProfileComparison, novelty: NDArray, chances: NDArray, sizes: NDArray, genes: NDArray
 ) -> tuple[NDArray[np.int32], list[Population]]:
     """Return each group's population, or -1 if it is known, and the populations. `genes` are the comparison's."""
     from scipy.cluster.hierarchy import fclusterdata

@@ -9,7 +9,7 @@ from .association import combinations, group_means
 
 
 @dataclass(frozen=True)
-class Tuning:
+class KindTuning:
     """The thresholds between the kinds."""
 
     top_genes: int = 10
@@ -30,7 +30,7 @@ class Tuning:
     """Enough for any of these shares."""
 
 
-TUNING = Tuning()
+TUNING = KindTuning()
 
 
 def find_kinds(

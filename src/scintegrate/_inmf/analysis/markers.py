@@ -17,7 +17,7 @@ from ..._numerics.statistics import regress
 
 
 @dataclass(frozen=True)
-class Tuning:
+class MarkerTuning:
     """The tuned numbers of the comparison."""
 
     cells_per_population: int = 40
@@ -46,7 +46,7 @@ class Tuning:
     """The false discovery rate, over all factors, at which a difference is told from the sampling of cells."""
 
 
-TUNING = Tuning()
+TUNING = MarkerTuning()
 
 
 def members_of(H: NDArray[np.float32]) -> NDArray[np.bool_]:
@@ -127,7 +127,7 @@ def _ratio(top: NDArray, bottom: NDArray) -> NDArray:
 
 
 @dataclass(frozen=True)
-class Comparison:
+class GroupContrast:
     """One factor's groups, each against the rest. The tables are groups x genes, with NaN for too few like cells."""
 
     mean: NDArray[np.float64]
@@ -163,7 +163,7 @@ class Comparison:
         return float(np.nansum(gaps * weights) / weights.sum()) if weights.any() else np.nan
 
 
-def compare_groups(bulk: Pseudobulk, members: NDArray) -> Comparison:
+def compare_groups(bulk: Pseudobulk, members: NDArray) -> GroupContrast:
     """Compare the groups in the populations that use one factor. `members` is populations x samples: its cells."""
     owner = bulk.owner
     sizes, n_cells = owner @ bulk.n_cells.sum(axis=0), (owner @ members.sum(axis=0)).astype(np.int64)
@@ -193,7 +193,7 @@ def compare_groups(bulk: Pseudobulk, members: NDArray) -> Comparison:
             tables[4, group] = _pvalues(bulk, used, per_cell, means, inside)
     tables[4, np.isnan(tables[2])] = np.nan
     mean, rest, change, noise, pvalue = tables
-    return Comparison(mean, rest, change, noise, pvalue, n_cells, _is_private(n_cells, sizes))
+    return GroupContrast(mean, rest, change, noise, pvalue, n_cells, _is_private(n_cells, sizes))
 
 
 def _are_strays(few: NDArray, among: float, many: NDArray, of: float, enough: int = TUNING.min_sample_cells) -> NDArray:

@@ -39,7 +39,7 @@ class Anchors:
 
 
 @dataclass(frozen=True)
-class Evidence:
+class JoinRules:
     """Which pairs of batches may be joined, and each cell's label or -1 if there are any."""
 
     comparable: NDArray[np.bool_]
@@ -52,7 +52,7 @@ class Evidence:
 
 
 @dataclass(frozen=True)
-class Reference:
+class PooledLandmarks:
     """A model's landmarks as one batch: where they lie before and after alignment, and their sizes."""
 
     unaligned: NDArray[np.float32]
@@ -60,11 +60,11 @@ class Reference:
     sizes: NDArray
 
 
-def as_reference(anchors: Anchors, parameters: Parameters, rng: np.random.Generator) -> Reference:
+def as_reference(anchors: Anchors, parameters: Parameters, rng: np.random.Generator) -> PooledLandmarks:
     """Pool the batches. Taken one by one, each that lacks a population would pull it towards its neighbour."""
     places = anchors.landmarks + anchors.shifts
     mean = averager(groups := kmeans(places, parameters.reference_landmarks, rng))
-    return Reference(mean @ anchors.landmarks, mean @ places, np.bincount(groups, anchors.sizes))
+    return PooledLandmarks(mean @ anchors.landmarks, mean @ places, np.bincount(groups, anchors.sizes))
 
 
 class _Batch:
@@ -148,10 +148,10 @@ def find_anchors(
     parameters: Parameters,
     rng: np.random.Generator,
     pool: Pool,
-    reference: Reference | None = None,
+    reference: PooledLandmarks | None = None,
     *,
     together: bool = True,
-    evidence: Evidence | None = None,
+    evidence: JoinRules | None = None,
 ) -> Anchors:
     """Align the batches' landmarks with a reference that stays still, and with each other if `together`."""
     whole = group_chunks(batches, len(batches))

@@ -7,20 +7,20 @@ from numpy.typing import NDArray
 
 from ..._numerics.krylov import leading_eigenvectors
 from ..design import Conditions, Design, share_beyond_chance
-from .anchors import Evidence, apply_anchors, find_anchors
+from .anchors import JoinRules, apply_anchors, find_anchors
 from .comparable import comparable_batches
 from .coordinates import fit_coordinates
 from .gene_effects import GeneEffects, fit_gene_effects
 from .labels import judge_batches
 from .parameters import Parameters
 from .populations import find_centres, landmark_weights
-from .sample import Sample
+from .sample import UnitRowSample
 
 _PRIOR_SAMPLES = 4  # a usual weight of the prior in a moderated test of genes
 _TOL = 1e-5  # so fine that the factors which the iteration starts from leave next to nothing of their seed
 
 
-def principal_axes(sample: Sample, offsets: NDArray, start: NDArray) -> NDArray[np.float32]:
+def principal_axes(sample: UnitRowSample, offsets: NDArray, start: NDArray) -> NDArray[np.float32]:
     """Return the leading axes of the rows less their batch's `offsets`, refined from the columns of `start`."""
     offsets = (offsets + sample.sizes @ (sample.means - offsets) / len(sample.cells)).astype(np.float32)
     # The scatter about the offsets is that within batches, plus that of what the offsets leave of the batches' means.
@@ -40,14 +40,14 @@ def principal_axes(sample: Sample, offsets: NDArray, start: NDArray) -> NDArray[
 class Trial:
     """What a first alignment shows: which batches may be joined, and what they do to each gene."""
 
-    evidence: Evidence
+    evidence: JoinRules
     effects: GeneEffects
     axes: NDArray[np.float32]
 
 
 def try_alignment(
-    sample: Sample,
-    roots: Sample,
+    sample: UnitRowSample,
+    roots: UnitRowSample,
     measured: NDArray[np.bool_],
     start: NDArray,
     labels: NDArray | None,
@@ -58,21 +58,21 @@ def try_alignment(
     points, labels = sample.project(axes), None if labels is None else labels[sample.cells]
     points = fit_coordinates(points, batches, np.zeros(len(measured), int), parameters).of(points, 0)
 
-    def line_up(evidence: Evidence) -> NDArray[np.float32]:
+    def line_up(evidence: JoinRules) -> NDArray[np.float32]:
         aligned, rng = points.copy(), np.random.default_rng(0)
         anchors = find_anchors(aligned, batches, parameters, rng, sample.pool, evidence=evidence)
         apply_anchors(aligned, batches, anchors, parameters, sample.pool)
         centres = find_centres(aligned, np.arange(len(aligned)), parameters.populations // 2, parameters)
         return landmark_weights(aligned, centres, parameters.cell_width)
 
-    evidence = Evidence(np.ones((len(measured),) * 2, bool))
+    evidence = JoinRules(np.ones((len(measured),) * 2, bool))
     membership = line_up(evidence)
     within = fit_gene_effects(roots, membership, measured, None, parameters)
     comparable = comparable_batches(roots, membership, within, measured, parameters)
     if labels is not None:
         comparable = judge_batches(comparable, membership, batches, labels)
     if labels is not None or not comparable.all():
-        membership = line_up(evidence := Evidence(comparable, labels))
+        membership = line_up(evidence := JoinRules(comparable, labels))
     return Trial(evidence, fit_gene_effects(sample, membership, measured, evidence.groups, parameters), axes)
 
 
@@ -92,7 +92,7 @@ def technical_ratios(effects: GeneEffects, conditions: Conditions | None, parame
 
 
 def corrected_axes(
-    sample: Sample, trial: Trial, measured: NDArray[np.bool_], design: Design, parameters: Parameters
+    sample: UnitRowSample, trial: Trial, measured: NDArray[np.bool_], design: Design, parameters: Parameters
 ) -> tuple[NDArray[np.float32], NDArray[np.float32], NDArray[np.float32]]:
     """Return each gene's weight, and the axes and the mean of the weighted rows.
 

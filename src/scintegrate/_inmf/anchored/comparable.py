@@ -12,7 +12,7 @@ from scipy import sparse
 from ..._numerics.groups import group_chunks
 from .gene_effects import GeneEffects
 from .parameters import Parameters
-from .sample import Sample
+from .sample import UnitRowSample
 
 _MOST_TESTED = 32  # partners of a batch, which keeps the work linear in the batches
 _BULK_GENES, _MARKERS = 100, 5  # the most precise show the bulk's spread, and a few on each side outvote any one gene
@@ -20,7 +20,11 @@ _MEDIAN_CHI_SQUARE = 0.455
 
 
 def comparable_batches(
-    sample: Sample, membership: NDArray, effects: GeneEffects, measured: NDArray[np.bool_], parameters: Parameters
+    sample: UnitRowSample,
+    membership: NDArray,
+    effects: GeneEffects,
+    measured: NDArray[np.bool_],
+    parameters: Parameters,
 ) -> NDArray[np.bool_]:
     """Return batches x batches. `sample` holds square roots, and `membership` is of the populations of `effects`."""
     sizes, profiles, rng = effects.sizes, effects.profiles, np.random.default_rng(0)

@@ -9,7 +9,7 @@ from ..._numerics.threads import Pool
 from ..design import Conditions, Design
 from ..preprocess.assays import bridging_genes, widely_measured
 from ..stages import Factorised
-from .anchors import Anchors, Evidence, apply_anchors, as_reference, find_anchors
+from .anchors import Anchors, JoinRules, apply_anchors, as_reference, find_anchors
 from .axes import corrected_axes, try_alignment
 from .bridge import bridge_assays
 from .coordinates import Coordinates, apply_coordinates, fit_coordinates
@@ -86,7 +86,7 @@ def embed(
     data.release()
     coordinates, evidence = (
         fit_coordinates(embedding, batches, data.assays, parameters),
-        Evidence(comparable, design.labels),
+        JoinRules(comparable, design.labels),
     )
     if design.labels is not None:
         points, labels = embedding[drawn], design.labels[drawn]
@@ -94,7 +94,7 @@ def embed(
             points,
             batches[drawn],
             coordinates,
-            Evidence(comparable, labels),
+            JoinRules(comparable, labels),
             replace(design, strength=1),
             fitting,
             pool,
@@ -115,7 +115,7 @@ def _align(
     points: NDArray[np.float32],
     batches: NDArray,
     coordinates: Coordinates,
-    evidence: Evidence,
+    evidence: JoinRules,
     design: Design,
     parameters: Parameters,
     pool: Pool,

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from ..._numerics.groups import group_sums
 from .parameters import Parameters
-from .sample import Sample
+from .sample import UnitRowSample
 
 _SWEEPS = 8  # of proportional fitting, which has settled by then
 
@@ -40,7 +40,11 @@ class GeneEffects:
 
 
 def fit_gene_effects(
-    sample: Sample, membership: NDArray, measured: NDArray[np.bool_], groups: NDArray | None, parameters: Parameters
+    sample: UnitRowSample,
+    membership: NDArray,
+    measured: NDArray[np.bool_],
+    groups: NDArray | None,
+    parameters: Parameters,
 ) -> GeneEffects:
     """Fit ratios as random effects, given each cell's `membership` of the populations.
 

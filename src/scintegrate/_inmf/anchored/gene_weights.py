@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from ..diversity import correction_share, total_variance
 from ..solve.problem import Block, Job
 from ..stages import Factorised
-from .anchors import Reference
+from .anchors import PooledLandmarks
 from .coordinates import Coordinates
 from .parameters import Parameters
 from .populations import landmark_weights
@@ -38,7 +38,7 @@ class _Compare(Job):
 
 
 def weigh_genes(
-    new: Factorised, projector: Projector, coordinates: Coordinates, reference: Reference, parameters: Parameters
+    new: Factorised, projector: Projector, coordinates: Coordinates, reference: PooledLandmarks, parameters: Parameters
 ) -> Projector:
     """Return the projector with a weight for each live batch and gene. There must be one assay.
 

@@ -38,7 +38,7 @@ class _Take(Job):
 
 
 @dataclass(frozen=True)
-class Sample:
+class UnitRowSample:
     """Cells in the input's order: their places in it, their batches, and their rows."""
 
     cells: NDArray[np.int64]
@@ -46,7 +46,7 @@ class Sample:
     rows: sparse.csr_array
     pool: Pool
 
-    def weighted(self, gene_weights: NDArray) -> "Sample":
+    def weighted(self, gene_weights: NDArray) -> "UnitRowSample":
         """Return the rows times these weights, at unit length."""
         indptr, genes, values = self._arrays
         lengths = np.sqrt(squared_norms(indptr, genes, values, gene_weights := gene_weights.astype(np.float32)))
@@ -54,7 +54,7 @@ class Sample:
         values *= np.repeat((1 / np.where(lengths > 0, lengths, np.inf)).astype(np.float32), np.diff(indptr))
         return replace(self, rows=sparse.csr_array((values, genes, indptr), self.rows.shape))
 
-    def square_roots(self, scale: NDArray, offset: float) -> "Sample":
+    def square_roots(self, scale: NDArray, offset: float) -> "UnitRowSample":
         """Return unit rows of square roots, from rows of E. Logarithms would hide the ratios of abundant genes."""
         indptr, genes, values = self._arrays
         values = values * scale[genes]
@@ -67,13 +67,13 @@ class Sample:
         roots = sparse.csr_array((np.sqrt(values, out=values), genes, indptr), self.rows.shape)
         return replace(self, rows=roots).weighted(np.ones(len(scale)))
 
-    def of_batches(self, batches: NDArray[np.intp]) -> "Sample":
+    def of_batches(self, batches: NDArray[np.intp]) -> "UnitRowSample":
         """Return the cells of these batches, which are numbered anew in this order."""
         places = np.full(self.batches.max() + 1, -1)
         places[batches] = np.arange(len(batches))
         taken = np.flatnonzero(places[self.batches] >= 0)
         rows = self.rows if len(taken) == len(self.cells) else self.rows[taken]
-        return Sample(self.cells[taken], places[self.batches[taken]], rows, self.pool)
+        return UnitRowSample(self.cells[taken], places[self.batches[taken]], rows, self.pool)
 
     @property
     def _arrays(self) -> tuple[NDArray, NDArray, NDArray]:
@@ -125,7 +125,7 @@ class Sample:
 
 def draw_cells(
     cells: Cells, problem: Problem, batches: NDArray, labels: NDArray | None, size: int, pool: Pool
-) -> Sample:
+) -> UnitRowSample:
     """Return about `size` cells, with some of every batch, and up to a third more that have labels.
 
     The draw depends on no seed, so that the embedding does not.
@@ -137,4 +137,4 @@ def draw_cells(
     places, rows = zip(*(part for parts in cells.map(_Take(problem, None, chosen)) for part in parts), strict=True)
     order, stacked = np.argsort(taken := np.concatenate(places)), sparse.vstack(rows, "csr")
     del rows
-    return Sample(taken[order], batches[taken[order]].astype(np.intp), stacked[order], pool)
+    return UnitRowSample(taken[order], batches[taken[order]].astype(np.intp), stacked[order], pool)

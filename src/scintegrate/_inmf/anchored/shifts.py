@@ -14,7 +14,7 @@ from ..._numerics.groups import group_chunks, group_sums
 from ..._numerics.neighbors import squared_distances
 from ..._numerics.threads import Pool
 from ..design import Conditions, Design, share_beyond_chance
-from .anchors import Anchors, Evidence
+from .anchors import Anchors, JoinRules
 from .labels import agreement, label_counts, support
 from .parameters import Parameters
 from .populations import find_centres, landmark_weights
@@ -35,7 +35,7 @@ def estimate_shifts(
     points: NDArray[np.float32],
     batches: NDArray,
     anchors: Anchors,
-    evidence: Evidence,
+    evidence: JoinRules,
     design: Design,
     parameters: Parameters,
     pool: Pool,
@@ -92,7 +92,7 @@ def _label_support(counts: NDArray) -> NDArray[np.float32]:
 
 
 def _fit_effects(
-    table: _Table, centres: NDArray, evidence: Evidence, design: Design, parameters: Parameters
+    table: _Table, centres: NDArray, evidence: JoinRules, design: Design, parameters: Parameters
 ) -> NDArray[np.float32]:
     """Return batches x populations x axes, by backfitting. Only comparable batches are compared."""
     patterns, pattern = np.unique(evidence.comparable, axis=0, return_inverse=True)  # mostly there is just one

@@ -20,7 +20,7 @@ Floats = NDArray[np.float32]
 
 
 @dataclass(frozen=True)
-class Tuning:
+class ModuleTuning:
     """The tuned numbers of the search."""
 
     cells: tuple[int, int] = (300, 6144)
@@ -67,7 +67,7 @@ class Tuning:
     """A fifth of a default fit's factors."""
 
 
-TUNING = Tuning()
+TUNING = ModuleTuning()
 
 
 class Module(NamedTuple):

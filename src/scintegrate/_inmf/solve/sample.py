@@ -60,7 +60,7 @@ class _SampleBlock:
 
 
 @dataclass(frozen=True)
-class _Sample:
+class _SampleCells:
     blocks: list[_SampleBlock]
     pool: Pool
 
@@ -95,6 +95,6 @@ def draw_sample(
             pointers = indptr[start : start + _BLOCK_CELLS + 1]
             blocks.append(_SampleBlock(pooled, len(pointers) - 1, (pointers, genes, values)))
     measured = problem.measured[representatives]
-    return _Sample(blocks, pool), replace(
+    return _SampleCells(blocks, pool), replace(
         problem, lam=problem.lam[representatives], gain=measured.astype(np.float32), measured=measured
     )
