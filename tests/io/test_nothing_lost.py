@@ -142,7 +142,12 @@ def test_mudata_is_saved_as_mudata_saves_it(scaled, counts, tmp_path, suffix):
     assert list(first.mod) == ["z", "a"]
     assert sorted(repr(first).replace(",", "").split()) == sorted(repr(second).replace(",", "").split())
     pd.testing.assert_frame_equal(first.obs, second.obs)
-    np.testing.assert_equal(*((matrices(each["z"]), dict(each.obsmap), dict(each.varmap)) for each in (first, second)))
+    np.testing.assert_equal(*((dict(each.obsmap), dict(each.varmap)) for each in (first, second)))
+    # mudata 0.3 does not read a zarr store's raw, even its own.
+    modalities = (
+        [ad.read_zarr(path / "mod/z") for path in (ours, theirs)] if suffix == ".zarr" else (first["z"], second["z"])
+    )
+    np.testing.assert_equal(*map(matrices, modalities))
     assert suffix == ".zarr" or ours.read_bytes().startswith(b"MuData")
 
 

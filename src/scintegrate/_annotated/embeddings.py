@@ -24,11 +24,12 @@ def in_memory(matrix: Any) -> Any:
 
 def read_embedding(adata: AnnData, key: str, owner: str = "adata") -> np.ndarray:
     """Return the finite, dense values of an `obsm` entry, or of the matrix itself for "X"."""
-    if key != "X":
+    is_matrix = key == "X" and key not in adata.obsm
+    if not is_matrix:
         check_key(key, adata.obsm, f"{owner}.obsm")
-    where = f"{owner}.X" if key == "X" else f"{owner}.obsm[{key!r}]"
+    where = f"{owner}.X" if is_matrix else f"{owner}.obsm[{key!r}]"
     try:
-        loaded = in_memory(adata.X if key == "X" else adata.obsm[key])
+        loaded = in_memory(adata.X if is_matrix else adata.obsm[key])
         values = (loaded.toarray() if sparse.issparse(loaded) else loaded).reshape(adata.n_obs, -1)
         values = values if values.dtype == np.float32 else values.astype(np.float64, copy=False)
     except (TypeError, ValueError) as error:

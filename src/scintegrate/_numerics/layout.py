@@ -11,7 +11,7 @@ from .sampling import stratified_sample
 from .threads import SERIAL, Pool
 
 _STRATA, _CELLS_FOR_STRATA = 64, 20_000
-_FAR_SHARE, _COMPACT = 0.02, 0.7
+_FAR_SHARE, _COMPACT, _LEAST_COMPACT = 0.02, 0.7, 10  # a handful of cells is always near its own centre
 _REGION_CELLS, _REGIONS_OF_A_CELL, _WHOLLY_SEARCHED = 128, 4, 2048
 _PLACING_NEIGHBORS = 8
 
@@ -47,6 +47,7 @@ def _strata(points: NDArray, rng: np.random.Generator, pool: Pool) -> NDArray[np
     far = np.sort(np.argsort(-distances / usual.clip(1e-30), kind="stable")[: int(np.ceil(_FAR_SHARE * len(points)))])
     groups, own = _regions(points[far], rng, pool)
     compact = np.bincount(groups, own) < _COMPACT * np.bincount(groups, distances[far])
+    compact &= np.bincount(groups) >= _LEAST_COMPACT
     strata[far] = np.where(compact[groups], _STRATA + groups, strata[far])
     return strata
 

@@ -36,6 +36,8 @@ class MarkerTuning:
     """Cells that are this many times rarer than on the other side are strays: if they are few, and however many."""
     private_share: float = 0.8
     """A factor can be private to a group that holds this share of its cells."""
+    hardly_used: float = 0.1
+    """A group does not use a factor if like cells of the other groups are ten times as often among its cells."""
     low_quantile: float = 0.1
     """Stands for a minimum, without resting on one cell or group."""
     pseudocount: float = 1.0
@@ -138,13 +140,15 @@ class GroupContrast:
     pvalue: NDArray[np.float64]
     n_cells: NDArray[np.int64]
     private: bool
+    users: NDArray[np.bool_]
+    """The groups that use the factor. What is higher in any other group is no gene of this factor."""
 
     def changes_beyond_noise(self, n_factors: int) -> NDArray[np.float64]:
         """Return the fold changes, with NaN for those that drawing cells at random could give."""
         rate = TUNING.noise_rate / n_factors
         small = np.sort(self.noise[self.noise <= rate])  # only these can pass Benjamini and Hochberg's rule
         passed = small[small * np.isfinite(self.noise).sum() <= rate * np.arange(1, len(small) + 1)]
-        return np.where(self.noise <= passed.max(initial=-1), self.log2_fold_change, np.nan)
+        return np.where((self.noise <= passed.max(initial=-1)) & self.users[:, None], self.log2_fold_change, np.nan)
 
     def evenness(self) -> NDArray[np.float64]:
         """Return each gene's level in the groups where it is lowest, over its average level."""
@@ -193,7 +197,9 @@ def compare_groups(bulk: Pseudobulk, members: NDArray) -> GroupContrast:
             tables[4, group] = _pvalues(bulk, used, per_cell, means, inside)
     tables[4, np.isnan(tables[2])] = np.nan
     mean, rest, change, noise, pvalue = tables
-    return GroupContrast(mean, rest, change, noise, pvalue, n_cells, _is_private(n_cells, sizes))
+    using, alike = owner @ members[used].sum(axis=0), owner @ counts.sum(axis=0)
+    users = _ratio(using, alike) >= TUNING.hardly_used * _ratio(using.sum() - using, alike.sum() - alike)
+    return GroupContrast(mean, rest, change, noise, pvalue, n_cells, _is_private(n_cells, sizes), users)
 
 
 def _are_strays(few: NDArray, among: float, many: NDArray, of: float, enough: int = TUNING.min_sample_cells) -> NDArray:

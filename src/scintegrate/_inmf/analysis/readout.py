@@ -5,6 +5,7 @@ left apart stay, and so do those between conditions, population by population, a
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,6 +19,7 @@ from ..design import Conditions, Design
 _RIDGE = 1e-3
 # The F ratio at which half is kept of the part of a condition's effect that batches could mimic.
 _HALF_KEPT = 2
+_CELLS_FOR_MEANS = 2000
 
 
 @dataclass(frozen=True)
@@ -33,11 +35,24 @@ class Readout:
 
     def predict(self, rows: slice) -> NDArray[np.float32]:
         """Return these cells x genes. A gene that no present batch measured is NaN."""
+        values = self._linear(rows)
+        np.maximum(values, 0, out=values)
+        values *= self._kept_means
+        return values
+
+    @cached_property
+    def _kept_means(self) -> NDArray[np.float32]:
+        """What takes each gene back to its mean, which cutting off negative values has raised."""
+        values = self._linear(slice(None, None, -(-len(self.embedding) // _CELLS_FOR_MEANS)))
+        whole, positive = values.sum(axis=0), np.maximum(values, 0, out=values).sum(axis=0)
+        return np.divide(whole, positive, out=np.ones_like(whole), where=whole > 0)
+
+    def _linear(self, rows: slice) -> NDArray[np.float32]:
         values = self.embedding[rows] @ self.slopes
         values += self.levels[self.batches[rows]]
         if len(self.effects) > 1:
             values += self.effects[self.strata[rows]]
-        return np.maximum(values, 0, out=values)
+        return values
 
 
 class ReadoutSums:
