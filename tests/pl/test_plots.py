@@ -11,6 +11,7 @@ NOT_MATH = r"$\oops$"
 
 @pytest.fixture(autouse=True)
 def close_figures():
+    plt.close("all")  # tests in other files may have left some
     yield
     plt.close("all")
 

@@ -236,3 +236,14 @@ def test_tumours_with_few_genes_are_joined_and_keep_their_treatment(real_data):
     erased = own_share(adata.obsm["X_inmf"], adata.obs["condition"])
     si.tl.inmf(adata, "donor", keep="condition")
     assert own_share(adata.obsm["X_inmf"], adata.obs["condition"]) > erased + 0.1
+
+
+def test_a_random_split_of_real_cells_changes_neither_genes_nor_neighbours(real_data):
+    adata = ad.read_h5ad(real_data / "batches" / "kang_ifnb.h5ad")
+    adata = adata[adata.obs["batch"] == "ctrl"][:3000].copy()
+    whole = si.tl.inmf(adata, "batch", copy=True)
+    adata.obs["batch"] = np.random.default_rng(0).integers(8, size=adata.n_obs)
+    si.tl.inmf(adata, "batch")
+    assert si.get.model(adata).genes.equals(si.get.model(whole).genes)
+    first, second = (neighbours(each.obsm["X_inmf"]) for each in (adata, whole))
+    assert (first[:, :, None] == second[:, None]).any(axis=2).mean() > 0.9

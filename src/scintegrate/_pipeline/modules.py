@@ -60,7 +60,8 @@ def _search(source: Input, eligible: NDArray[np.bool_], selected: NDArray[np.boo
         tops = np.arange(_WINDOWS) * len(cells) // _WINDOWS
         cells = cells[(tops[:, None] + np.arange(size // _WINDOWS)).ravel()]
     values = _logged(source, cells, columns)
-    found = find_modules(values, reader.batches[cells], selected[columns], reader.pool)
+    batches = np.zeros(len(cells), np.int32) if source.alike else reader.batches[cells]
+    found = find_modules(values, batches, selected[columns], reader.pool)
     logger.info("Found %d modules of co-expressed genes.", len(found))
     return [module._replace(genes=columns[module.genes]) for module in found]
 

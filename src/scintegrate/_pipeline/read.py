@@ -17,7 +17,7 @@ from .._blocks.reader import Reader, Resources
 from .._blocks.transform import Transform
 from .._inmf.model import Model
 from .._inmf.preprocess.detection import Detection, detection_of, find_unmeasured
-from .._inmf.preprocess.genes import Moments
+from .._inmf.preprocess.genes import Moments, differ_by_noise_alone
 from .._inmf.solve.problem import Cells
 from .options import Options
 from .values import Kinds, settle_values
@@ -36,6 +36,8 @@ class Input:
     detection: Detection
     detected: NDArray[np.bool_] | None
     """Where zeros or NaN stood for unmeasured genes: those that each batch detects, and so surely measured."""
+    alike: bool
+    """Whether the batches differ by noise alone. Steps that treated them apart would then only add that noise."""
 
     def cells(self, columns: NDArray[np.intp], target_sum: float, *, log: bool) -> tuple[Cells, Moments]:
         """Read these columns into blocks, with counts normalised."""
@@ -91,5 +93,7 @@ def _settle(counts: Counts, reader: Reader, options: Options, known: Detection |
             "Taking %d genes for not measured in batch %r, whose cells all hold zero or NaN there.", count, name
         )
     detected = measured & (moments.sums > 0) if found.any() else None
-    detection = detection_of(moments, counts.genes)
-    return Input(replace(counts, measured=measured), reader, kinds, detection, detected)
+    batches = list(range(len(measured)))
+    alike = bool(moments.sums.any()) and differ_by_noise_alone(moments, batches)
+    detection = detection_of(moments.pooled(batches) if alike else moments, counts.genes)
+    return Input(replace(counts, measured=measured), reader, kinds, detection, detected, alike)

@@ -23,6 +23,11 @@ class Moments:
     totals: NDArray[np.float32] | None = None
     """Each cell's total over all genes, before it was normalised."""
 
+    def pooled(self, batches: list[int]) -> "Moments":
+        """Return these batches as one."""
+        totals: tuple[NDArray, ...] = (self.n_cells, self.sums, self.squares, self.inverse_totals)
+        return Moments(*(each[batches].sum(axis=0, keepdims=True) for each in totals))
+
     def of_detected(self, batch: int) -> tuple[NDArray[np.intp], NDArray[np.float64], NDArray[np.float64]]:
         """Return the genes that a batch detects, their means, and their sample variances."""
         n = self.n_cells[batch]
@@ -89,9 +94,8 @@ class GeneRule:
         moments, voters, standardise = self.moments, self._voters(), _cell_ranger_scores
         if self.flavor == "seurat":
             standardise = _seurat_scores
-            if _differ_by_noise_alone(moments, voters):  # a vote among them would only add that noise
-                totals: tuple[NDArray, ...] = (moments.n_cells, moments.sums, moments.squares, moments.inverse_totals)
-                moments, voters = Moments(*(each[voters].sum(axis=0, keepdims=True) for each in totals)), [0]
+            if differ_by_noise_alone(moments, voters):  # a vote among them would only add that noise
+                moments, voters = moments.pooled(voters), [0]
         n_batches, score = np.zeros(len(eligible), np.int64), np.zeros(len(eligible))
         for batch in voters:
             genes, mean, variance = moments.of_detected(batch)
@@ -126,7 +130,7 @@ class GeneRule:
         return Selection(_best(np.zeros(n_genes), score, eligible, n_top).chosen, n_batches, score)
 
 
-def _differ_by_noise_alone(moments: Moments, batches: list[int]) -> bool:
+def differ_by_noise_alone(moments: Moments, batches: list[int]) -> bool:
     """Tell whether the best-measured genes' means vary between batches hardly more than their cells explain."""
     n_cells, totals = moments.n_cells[batches, None], np.isin(np.arange(len(moments.sums)), batches) @ moments.sums
     genes = np.argsort(-totals, kind="stable")[: min(_TESTED_GENES, np.count_nonzero(totals))]
