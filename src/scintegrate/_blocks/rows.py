@@ -8,6 +8,7 @@ import numpy as np
 import scipy.sparse as sp
 from numpy.typing import NDArray
 
+from .._numerics.groups import row_positions
 from .._numerics.jit import kernel
 
 _INFINITY_BITS = 0x7F800000
@@ -37,9 +38,7 @@ class Rows(NamedTuple):
         """Return these ascending rows."""
         if len(cells) == self.n_cells:
             return self
-        lengths = np.diff(self.indptr)[cells]
-        indptr = np.append(0, np.cumsum(lengths))
-        positions = np.repeat(self.indptr[cells] - indptr[:-1], lengths) + np.arange(indptr[-1])
+        indptr, positions = row_positions(self.indptr, cells)
         return Rows(read_only(indptr), read_only(self.genes[positions]), read_only(self.values[positions]))
 
     def to_scipy(self, n_genes: int) -> sp.csr_matrix:

@@ -5,6 +5,13 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 
+def row_positions(indptr: NDArray, rows: NDArray[np.intp]) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+    """Return the pointers of some CSR rows taken alone, and where their entries are in the whole."""
+    lengths = np.diff(indptr)[rows]
+    pointers = np.append(0, np.cumsum(lengths, dtype=np.int64))
+    return pointers, np.repeat(indptr[rows] - pointers[:-1], lengths) + np.arange(pointers[-1])
+
+
 def group_chunks(groups: NDArray[np.integer], size: int = 8192) -> list[tuple[int, NDArray[np.intp]]]:
     """Return (group, rows) for every group, in order, with a large group cut into several."""
     order = np.argsort(groups, kind="stable")

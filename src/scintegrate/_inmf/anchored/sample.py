@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
+from ..._numerics.groups import row_positions
 from ..._numerics.kmeans import averager
 from ..._numerics.products import gather, padded, padded_width, scatter
 from ..._numerics.simd import aligned_zeros
@@ -29,9 +30,8 @@ class _Take(Job):
         for place, (indptr, genes, values) in block.load():
             cells = block.cells[place]
             taken = np.flatnonzero(self.chosen[cells])
-            lengths, ends = np.diff(indptr)[taken], np.append(0, np.cumsum(np.diff(indptr)[taken])).astype(np.int32)
-            positions = np.repeat(indptr[taken] - ends[:-1], lengths) + np.arange(ends[-1])
-            columns = genes[positions].astype(np.int32)
+            pointers, positions = row_positions(indptr, taken)
+            columns, ends = genes[positions].astype(np.int32), pointers.astype(np.int32)
             rows = sparse.csr_array((values[positions] * gain[columns], columns, ends), (len(taken), len(gain)))
             parts.append((cells[taken], rows))
         return parts
