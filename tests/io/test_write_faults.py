@@ -1,9 +1,11 @@
 """A write that fails anywhere leaves the old file, and one that returns leaves the whole new one."""
 
+import asyncio
 import errno
 import gc
 import signal
 import sys
+import threading
 from contextlib import contextmanager
 
 import anndata as ad
@@ -78,3 +80,26 @@ def test_a_write_error_at_30_offsets(counts, tmp_path, monkeypatch, name, lastin
     gc.collect()
     assert failures >= 28
     assert not unreported
+
+
+def test_zarr_writes_that_outlive_a_failed_one_leave_no_folder(counts, tmp_path, monkeypatch):
+    """zarr stores the chunks of an array side by side."""
+    store, chunks, done = zarr.storage.LocalStore.set, [], threading.Event()
+
+    async def first_is_slow_and_second_fails(self, key, value):
+        if key.startswith("obsm/wide/") and key[-1].isdigit():
+            chunks.append(key)
+            if len(chunks) == 2:
+                raise OSError(errno.ENOSPC, "")
+            if len(chunks) == 1:
+                await asyncio.sleep(0.3)
+                await store(self, key, value)
+                return done.set()
+        return await store(self, key, value)
+
+    monkeypatch.setattr(zarr.storage.LocalStore, "set", first_is_slow_and_second_fails)
+    monkeypatch.setattr(ad.settings, "zarr_write_format", 2)  # whose chunks are never gathered in shards
+    with pytest.raises(OSError, match="No space"):
+        si.io.write(ad.AnnData(counts.X, obsm={"wide": np.ones((counts.n_obs, 1000))}), tmp_path / "a.zarr")
+    assert done.wait(30)
+    assert not list(tmp_path.iterdir())

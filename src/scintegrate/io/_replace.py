@@ -4,11 +4,15 @@ import os
 import re
 import shutil
 import tempfile
+import threading
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any, Literal
 
 import h5py
+import zarr
+from zarr.storage import LocalStore
 
 from .._blocks.files import is_zarr
 
@@ -85,3 +89,56 @@ def new_hdf5(path: Path, header: bytes = b"") -> Iterator[h5py.File]:
         raise
     with path.open("rb+") as opened:
         opened.write(header)
+
+
+@contextmanager
+def new_zarr(path: Path, zarr_format: Literal[2, 3]) -> Iterator[zarr.Group]:
+    """Create a zarr store that nothing writes to afterwards.
+
+    zarr raises an error or an interrupt while its other writes go on, and those would make a removed folder again.
+    """
+    store = _CountingStore(path)
+    try:
+        yield zarr.open_group(store, mode="w", zarr_format=zarr_format)
+        zarr.consolidate_metadata(store)
+    finally:
+        store.finish()
+
+
+class _CountingStore(LocalStore):
+    """A folder that knows how many writes are under way."""
+
+    def __init__(self, root: Path, *, read_only: bool = False) -> None:
+        super().__init__(root, read_only=read_only)
+        self._changed, self._writes, self._finished = threading.Condition(), 0, False
+
+    async def set(self, key: str, value: Any) -> None:
+        with self._writing():
+            await super().set(key, value)
+
+    async def set_if_not_exists(self, key: str, value: Any) -> None:
+        with self._writing():
+            await super().set_if_not_exists(key, value)
+
+    def set_sync(self, key: str, value: Any) -> None:
+        with self._writing():
+            super().set_sync(key, value)
+
+    def finish(self) -> None:
+        """Refuse further writes, and wait for those that have begun."""
+        with self._changed:
+            self._finished = True
+            self._changed.wait_for(lambda: not self._writes)
+
+    @contextmanager
+    def _writing(self) -> Iterator[None]:
+        with self._changed:
+            if self._finished:
+                raise ValueError(f"{self.root} is no longer being written.")
+            self._writes += 1
+        try:
+            yield
+        finally:
+            with self._changed:
+                self._writes -= 1
+                self._changed.notify_all()

@@ -2,15 +2,13 @@
 
 import os
 import threading
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any, Literal
 
 import anndata as ad
 import pandas as pd
-import zarr
 from anndata.io import read_elem
 
 from .. import __version__
@@ -23,7 +21,7 @@ from ._copy import keep_unknown, write_element
 from ._formats import Elements, elements_of
 from ._layer import opened, restored, was_opened_from
 from ._open import read_elements
-from ._replace import check_target, new_hdf5, replacing
+from ._replace import check_target, new_hdf5, new_zarr, replacing
 
 _ALIGNED = ("layers", "obsm", "varm", "obsp", "varp")
 _settings_lock = threading.Lock()  # anndata's settings belong to the whole process
@@ -57,7 +55,7 @@ def write(data: Any, path: str | os.PathLike[str], *, compression: Literal["gzip
         _settings_lock,
         ad.settings.override(allow_write_nullable_strings=True),
         replacing(path) as new,
-        _new_zarr(new, target, data) if as_zarr else new_hdf5(new, _header(data)) as root,
+        new_zarr(new, _zarr_format(target, data)) if as_zarr else new_hdf5(new, _header(data)) as root,
     ):
         (_write_anndata if isinstance(data, ad.AnnData) else _write_mudata)(root, data, target, options)
         keep_unknown(target, root, data.obs_names)
@@ -85,14 +83,10 @@ def check_output(data: Any, path: str | os.PathLike[str]) -> Path:
     return target
 
 
-@contextmanager
-def _new_zarr(path: Path, target: Path, data: Any) -> Iterator[zarr.Group]:
+def _zarr_format(target: Path, data: Any) -> Literal[2, 3]:
     # Keeping the source's version lets its folders be copied as they are, so open handles stay valid after a replace.
     source = open_root(target) if is_zarr(target) else stored_element(objects_of(data)[0].X)
-    zarr_format = getattr(getattr(source, "metadata", None), "zarr_format", ad.settings.zarr_write_format)
-    root = zarr.open_group(path, mode="w", zarr_format=zarr_format)
-    yield root
-    zarr.consolidate_metadata(root.store)
+    return getattr(getattr(source, "metadata", None), "zarr_format", ad.settings.zarr_write_format)
 
 
 def _header(data: Any) -> bytes:
