@@ -86,3 +86,15 @@ def test_bad_arguments(function, options, error, message):
 def test_a_stored_fit_is_not_replaced(counts, function):
     with pytest.raises(ValueError, match=r"uns\['first'\] holds another result"):
         function(fitted(fitted(counts, key_added="first")), key_added="first")
+
+
+@pytest.mark.parametrize(("scale", "min_dist"), [(1e-4, 0.5), (1e4, 0), (1, 1)])
+def test_a_layout_of_repeated_cells_on_any_scale(scale, min_dist):
+    cells = blobs([150, 100])
+    cells.obsm["X_inmf"][:40] = cells.obsm["X_inmf"][0]
+    cells.obsm["X_inmf"] *= scale
+    si.tl.layout(cells, min_dist=min_dist)
+    first = cells.obsm["X_umap"]
+    assert own_share(first, cells.obs["type"]) > 0.99
+    si.tl.layout(cells, min_dist=min_dist, n_jobs=1)
+    np.testing.assert_array_equal(cells.obsm["X_umap"], first)

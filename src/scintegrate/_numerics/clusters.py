@@ -1,37 +1,18 @@
 """Leiden clusters of any number of cells: igraph clusters a sample, and every other cell follows its neighbours."""
 
-import random
-import threading
 from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
+from .graphs import leiden
 from .layout import SampleIndex, representative_sample
 from .neighbors import Neighbors, nearest
 from .threads import Pool
 from .voting import distance_weights, vote
 
 CLUSTERED_CELLS = 30_000
-_igraph_random = threading.Lock()  # igraph has one generator for the process
-
-
-def leiden(weights: sparse.sparray, resolutions: Sequence[float], seed: int) -> list[NDArray[np.intp]]:
-    """Return the communities at each resolution. Every stored entry of `weights` is an undirected edge."""
-    import igraph
-
-    edges = sparse.coo_array(weights)
-    graph, found = igraph.Graph(weights.shape[0], np.column_stack([edges.row, edges.col])), []
-    with _igraph_random:
-        try:
-            for resolution in resolutions:
-                igraph.set_random_number_generator(random.Random(seed))
-                communities = graph.community_leiden("modularity", weights=edges.data, resolution=resolution)
-                found.append(np.asarray(communities.membership))
-        finally:
-            igraph.set_random_number_generator(random)
-    return found
 
 
 def cluster_cells(

@@ -114,16 +114,19 @@ def _central_means(neighbors: NDArray, layout: NDArray) -> NDArray:
     """Average each point's neighbours around the most central one. A plain mean would fall between two islands."""
     k, width = neighbors.shape[1], layout.shape[1]
     placed, gaps = np.zeros((len(neighbors), width), np.float32), np.zeros((k, k), np.float32)
-    for point, own in enumerate(neighbors):
+    for point in range(len(neighbors)):
+        own = neighbors[point]
         for first in range(k):
             for second in range(first):
                 square = np.float32(0)
                 for axis in range(width):
                     square += (layout[own[first], axis] - layout[own[second], axis]) ** 2
                 gaps[first, second] = gaps[second, first] = np.sqrt(square)
-        centre, least = 0, np.inf
+        centre, least = 0, np.float32(np.inf)
         for first in range(k):
-            spread = gaps[first].sum()
+            spread = np.float32(0)
+            for second in range(k):
+                spread += gaps[first, second]
             if spread < least:
                 centre, least = first, spread
         total = 0.0
@@ -133,5 +136,6 @@ def _central_means(neighbors: NDArray, layout: NDArray) -> NDArray:
                 total += weight
                 for axis in range(width):
                     placed[point, axis] += weight * layout[own[rank], axis]
-        placed[point] /= total
+        for axis in range(width):
+            placed[point, axis] /= total
     return placed

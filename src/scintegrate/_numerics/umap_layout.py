@@ -1,20 +1,18 @@
-"""A UMAP of any number of cells: umap-learn lays out a sample, and every other cell is placed among its neighbours."""
-
-import threading
-import warnings
+"""A UMAP of any number of cells: igraph lays out a sample, and every other cell is placed among its neighbours."""
 
 import numpy as np
 from numpy.typing import NDArray
 
+from .graphs import umap
 from .layout import place_in_layout, representative_sample
 from .neighbors import nearest
 from .threads import Pool
 
 LAID_OUT_CELLS = 20_000
-# More cells settle in fewer epochs, since each epoch makes more steps.
-_CELL_EPOCHS, _LEAST_EPOCHS, _MOST_EPOCHS = 2_000_000, 100, 200
+# More cells settle in fewer epochs, since each epoch makes more steps. One of igraph's is several of umap-learn's.
+_CELL_EPOCHS, _LEAST_EPOCHS, _MOST_EPOCHS = 100_000, 25, 100
+_START_SPREAD = 5  # about that of a finished layout
 _LEAST_CELLS = 10
-_umap = threading.Lock()  # its parallel kernels abort the process when two threads call them
 
 
 def principal_plane(points: NDArray[np.float32]) -> NDArray[np.float32]:
@@ -37,18 +35,11 @@ def umap_layout(
         return principal_plane(points)
     rows = representative_sample(points, max_cells or len(points), rng, pool=pool)
     found = nearest(sample := points[rows], k=min(n_neighbors, len(rows) - 1), pool=pool)
-    with _umap, warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # of a search index that is not needed, and of threads that a seed rules out
-        from umap import UMAP
-
-        sampled = UMAP(
-            n_neighbors=found.indices.shape[1],
-            min_dist=min_dist,
-            n_epochs=int(np.clip(_CELL_EPOCHS // len(rows), _LEAST_EPOCHS, _MOST_EPOCHS)),
-            precomputed_knn=(found.indices, found.distances),
-            force_approximation_algorithm=True,  # else a small input's neighbours are searched for again
-            random_state=int(rng.integers(2**31)),
-        ).fit_transform(sample)
+    start = principal_plane(sample)
+    start *= _START_SPREAD / (start[:, 0].std() or 1)
+    start += rng.normal(0, 1e-3, start.shape)  # parts cells that are identical
+    epochs = int(np.clip(_CELL_EPOCHS // len(rows), _LEAST_EPOCHS, _MOST_EPOCHS))
+    sampled = umap(found, start, min_dist, epochs, int(rng.integers(2**31)))
     if len(rows) == len(points):
         return sampled
     layout = place_in_layout(sample, sampled, points, pool)

@@ -1,10 +1,6 @@
 """The metrics of the LIGER2 paper for one embedding, as scib-metrics defines them, sharing intermediate results."""
 
-import logging
-import threading
 import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from types import ModuleType
@@ -13,12 +9,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .._numerics.clusters import leiden
+from .._numerics.graphs import leiden
 from .._numerics.groups import group_chunks
 from .._numerics.mixing import fair_neighbors
 from .._numerics.neighbors import Neighbors, nearest
 from .._numerics.scores import UndefinedError, best_f1, cycle_conservation, silhouette_widths
 from .._numerics.threads import Pool
+from .kbet import kbet_per_label
 
 BIO = ("nmi", "ari", "silhouette_label", "clisi", "isolated_label_f1", "isolated_label_silhouette", "cell_cycle")
 BATCH = ("graph_connectivity", "ilisi", "kbet", "pcr", "silhouette_batch")
@@ -27,7 +24,6 @@ _GRAPH_NEIGHBORS, _KBET_NEIGHBORS, _LISI_NEIGHBORS = 15, 50, 90
 _RESOLUTIONS = np.arange(1, 11) / 5
 _LEIDEN_SEED = 42
 _LISI_CELLS = 5000
-_log_lock = threading.Lock()
 
 
 def load_scib() -> ModuleType:
@@ -166,22 +162,13 @@ class Panel:
         return self._scib.ilisi_knn(graph, _several(self._truth.batches[rows], "batch"))
 
     def kbet(self) -> float:
-        from scipy.sparse.linalg import ArpackError
-
         self._labels_in_several_batches()
         rows, found = self._truth.rows, None
         if self._truth.samples is not None:
             rows = self._truth.samples.kbet
             found = fair_neighbors(self._embedding[rows], _KBET_NEIGHBORS, self._pool)
-        graph = self._graph(_KBET_NEIGHBORS, found)
-        with _scib_log() as messages:
-            try:
-                score = self._scib.kbet_per_label(graph, self._truth.batches[rows], self._truth.labels[rows])
-            except ArpackError as error:
-                raise UndefinedError("the diffusion map of a label did not converge") from error
-        if any("failed" in message for message in messages):  # which scib-metrics would score as 0
-            raise UndefinedError("the diffusion map of a label failed")
-        return score
+        graph, truth = self._graph(_KBET_NEIGHBORS, found), self._truth
+        return kbet_per_label(self._scib, graph, truth.batches[rows], truth.labels[rows], self._pool)
 
     @property
     def _before(self) -> NDArray[np.float32]:
@@ -208,24 +195,3 @@ def _several(codes: NDArray[np.integer], what: str) -> NDArray[np.integer]:
     if not np.ptp(codes):
         raise UndefinedError(f"there is only one {what}")
     return codes
-
-
-@contextmanager
-def _scib_log() -> Iterator[list[str]]:
-    """Collect what kBET logs, which is the only sign of its failures, and keep it off the console."""
-    messages: list[str] = []
-    logger = logging.getLogger(load_scib().kbet_per_label.__module__)
-
-    def collect(record: logging.LogRecord) -> bool:
-        messages.append(record.getMessage())
-        return False
-
-    with _log_lock:
-        level = logger.level
-        logger.setLevel(logging.INFO)
-        logger.addFilter(collect)
-        try:
-            yield messages
-        finally:
-            logger.removeFilter(collect)
-            logger.setLevel(level)

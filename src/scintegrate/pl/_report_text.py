@@ -81,7 +81,7 @@ def methods(data: Data, result: StoredResult, points: NDArray, cluster_key: str 
         ),
         f"The layout is that of obsm[{basis!r}]."
         if basis not in (None, layout, layout and embedding_key(layout))
-        else _step("The layout is a UMAP", "umap-learn", uns[layout]["params"] if layout else _NEW_LAYOUT, len(points)),
+        else _step("The layout is a UMAP", "igraph", uns[layout]["params"] if layout else _NEW_LAYOUT, len(points)),
         f"The picture before integration is a UMAP of the principal components of up to {CELLS_BEFORE:,} cells.",
     ]
     return " ".join(sentences)
