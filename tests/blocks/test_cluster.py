@@ -8,7 +8,7 @@ from distributed import Client, LocalCluster
 from inmf_helpers import embedding, fitted, objective
 
 import scintegrate as si
-from scintegrate._blocks import probe
+from scintegrate._blocks import chunks, cluster, probe
 from scintegrate._inmf.solve import solver
 
 pytestmark = pytest.mark.usefixtures("small_chunks")
@@ -18,8 +18,8 @@ OPTIONS = {"n_top_genes": 120, "minibatch_size": 400}
 @pytest.fixture(scope="module")
 def client():
     with (
-        LocalCluster(n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None) as cluster,
-        Client(cluster, set_as_default=False) as client,
+        LocalCluster(n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None) as workers,
+        Client(workers, set_as_default=False) as client,
     ):
         yield client
 
@@ -61,6 +61,16 @@ def test_a_cluster_gives_the_same_answer(client, counts, path, opener):
     expected = embedding(counts, **OPTIONS)
     np.testing.assert_array_equal(embedding(adata, client=client, **OPTIONS), expected)
     assert blocks_held(client) == [0, 0]
+
+
+def test_results_come_back_a_few_sections_at_a_time(client, counts, monkeypatch):
+    monkeypatch.setattr(cluster, "_SECTIONS_AT_ONCE", 1)
+    monkeypatch.setattr(chunks, "_CHUNKS_OF_A_SECTION", 1)
+    run, sizes = cluster.ClusterReader._run_on, []
+    monkeypatch.setattr(cluster.ClusterReader, "_run_on", lambda *args: (sizes.append(len(args[1])), run(*args))[1])
+    expected = embedding(counts.copy(), **OPTIONS)
+    np.testing.assert_array_equal(embedding(counts, client=client, **OPTIONS), expected)
+    assert sizes[-2:] == [4, 2]
 
 
 def test_a_matrix_that_was_persisted_on_the_cluster(client, counts, path):

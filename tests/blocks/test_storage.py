@@ -15,7 +15,7 @@ import scipy.sparse as sp
 from inmf_helpers import FLAVORS, embedding, fitted, with_matrix
 
 import scintegrate as si
-from scintegrate._blocks import columns, reader, sources, store
+from scintegrate._blocks import columns, hdf5, reader, sources, store
 from scintegrate._inmf.solve import solver
 
 pytestmark = pytest.mark.usefixtures("small_chunks")
@@ -77,6 +77,13 @@ def test_every_file_gives_the_same_answer_and_is_unchanged(counts, tmp_path, for
     assert checksum() == before
 
 
+def test_a_shuffled_file_in_scratch(counts, request):
+    counts = counts[np.random.default_rng(0).permutation(650)].copy()
+    expected = embedding(counts.copy(), **OPTIONS)
+    request.getfixturevalue("no_cache")
+    np.testing.assert_array_equal(embedding(counts, **OPTIONS), expected)
+
+
 def test_shuffled_gzip_chunks(counts, tmp_path):
     with h5py.File(tmp_path / "a.h5", "w") as file:
         matrix = file.create_dataset("X", data=counts.X.toarray(), chunks=(70, 90), compression="gzip", shuffle=True)
@@ -101,6 +108,10 @@ def test_a_file_is_never_read_whole(counts, tmp_path, monkeypatch):
     backed, sizes, read = ad.read_h5ad(tmp_path / "a.h5ad", backed="r"), [], h5py.Dataset.__getitem__
     monkeypatch.setattr(sources, "CHUNK_VALUES", 5000)
     monkeypatch.setattr(h5py.Dataset, "__getitem__", lambda *args: (part := read(*args), sizes.append(part.size))[0])
+    plain = hdf5.PlainArray.__getitem__
+    monkeypatch.setattr(
+        hdf5.PlainArray, "__getitem__", lambda *args: (part := plain(*args), sizes.append(part.size))[0]
+    )
     fitted(backed)
     assert 0 < max(sizes) < counts.X.nnz / 5
 

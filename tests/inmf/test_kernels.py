@@ -5,11 +5,12 @@ import scipy.sparse as sp
 from scipy.special import softmax
 
 from scintegrate._blocks.rows import checked_rows, sparse_from_dense
-from scintegrate._blocks.transform import Transform, add_moments, column_map
+from scintegrate._blocks.transform import Transform, column_map
 from scintegrate._inmf.anchored.anchor_weights import weigh_anchors
 from scintegrate._inmf.liger.centroid import align_centroids
 from scintegrate._inmf.solve.nnls import solve_rows
 from scintegrate._inmf.solve.steps import squared_norms
+from scintegrate._numerics.groups import add_moments
 from scintegrate._numerics.products import gather, padded, scatter
 from scintegrate._numerics.threads import thread_pool
 

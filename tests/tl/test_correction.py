@@ -1,5 +1,7 @@
 """The default flavor corrects what is a batch effect, and nothing else."""
 
+from dataclasses import replace
+
 import anndata as ad
 import numpy as np
 import pandas as pd
@@ -7,6 +9,8 @@ import pytest
 from inmf_helpers import dense, embedding, fitted, neighbours, own_share, with_matrix
 
 import scintegrate as si
+from scintegrate._inmf.flavors import FLAVORS
+from scintegrate._pipeline import genes
 from scintegrate.cli import main
 
 INDUCED = [f"gene{number}" for number in range(20)]
@@ -247,3 +251,42 @@ def test_a_random_split_of_real_cells_changes_neither_genes_nor_neighbours(real_
     assert si.get.model(adata).genes.equals(si.get.model(whole).genes)
     first, second = (neighbours(each.obsm["X_inmf"]) for each in (adata, whole))
     assert (first[:, :, None] == second[:, None]).any(axis=2).mean() > 0.9
+
+
+@pytest.mark.parametrize(
+    ("task", "first", "second"),
+    [
+        ("pbmc_protocols", ("10x_3prime_v1", "NK"), ("gemcode_sorted", "B")),
+        ("baron_pancreas", ("human1", "acinar"), ("human2", "alpha")),
+        ("baron_pancreas", ("human1", "gamma"), ("mouse1", "endothelial")),
+    ],
+)
+def test_two_real_types_as_two_batches_are_left_apart(real_data, task, first, second):
+    adata = ad.read_h5ad(real_data / "batches" / f"{task}.h5ad")
+    groups = adata.obs.reset_index().groupby(["batch", "cell_type"], observed=True).indices
+    adata = adata[np.r_[groups[first][:400], groups[second][:400]], adata.var.filter(regex="^in_").all(axis=1)].copy()
+    with pytest.warns(UserWarning, match="were left apart"):
+        si.tl.inmf(adata, "batch")
+    assert own_share(adata.obsm["X_inmf"], adata.obs["cell_type"]) > 0.98
+
+
+def test_batches_that_follow_others_or_cast_no_vote_are_joined_too(monkeypatch):
+    monkeypatch.setattr(genes, "_MOST_VOTERS", 20)
+    adata = si.datasets.simulate_batches([60] * 100, n_genes=300, n_types=3, batch_effect=0.6)
+    points, types = embedding(adata, n_comps=8, n_top_genes=150), adata.obs["cell_type"]
+    assert own_share(points, types) > 0.98
+    batches = adata.obs["batch"].cat.codes.to_numpy()
+    alone = pd.Series((batches[neighbours(points)] == batches[:, None]).mean(axis=1)).groupby(batches).mean()
+    assert alone.mean() < 0.05
+    assert alone.max() < 0.2
+
+
+def test_cells_outside_the_aligned_sample_are_moved_alike(clean, monkeypatch):
+    flavor, halves = FLAVORS["anchored"], np.arange(clean.n_obs) // 800
+    few = replace(flavor.parameters, cells_for_landmarks=200, sample_size=400)
+    monkeypatch.setitem(FLAVORS, "anchored", replace(flavor, parameters=few))
+    adata = thinned(clean, halves, 0.8)
+    adata.obs["batch"] = halves
+    points = embedding(adata, n_comps=8)
+    assert own_share(points, adata.obs["cell_type"]) > 0.98
+    assert own_share(points, halves) < 0.65

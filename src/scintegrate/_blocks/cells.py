@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import reduce
 from itertools import groupby
 from operator import add
@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from .._numerics.threads import Pool
 from .chunks import Piece
 from .rows import Rows, joined
+from .store import Store
 
 Result = TypeVar("Result")
 _BLOCK_CELLS, _GENES_FOR_A_CELL = 3072, 8
@@ -35,15 +36,20 @@ class StoredBlock:
         """The cells' rows in the input."""
         return np.concatenate([piece.cells for piece in self.pieces])
 
+    @property
+    def is_scattered(self) -> bool:
+        """Whether the pieces are small, as those of a shuffled file are."""
+        return self.n_cells < _CELLS_OF_A_PART * (len(self.pieces) - 1)
+
     def load(self) -> list[tuple[slice, Rows]]:
         """Return the rows in parts, each with its place in the block."""
-        if self.n_cells < _CELLS_OF_A_PART * (len(self.pieces) - 1):  # one copy is quicker than many small calls
+        if self.is_scattered:  # one copy is quicker than many small calls
             return [(slice(None), joined([piece.rows() for piece in self.pieces]))]
         done = 0
         return [(slice(done, done := done + len(piece.cells)), piece.rows()) for piece in self.pieces]
 
 
-def group_pieces(pieces: Iterable[Piece]) -> list[StoredBlock]:
+def group_pieces(pieces: Iterable[Piece], store: Store, pool: Pool) -> list[StoredBlock]:
     """Join small pieces, so that the dense work that each block needs is spread over enough cells."""
     groups: dict[tuple[int, int], list[StoredBlock]] = defaultdict(list)
     for piece in pieces:
@@ -52,7 +58,16 @@ def group_pieces(pieces: Iterable[Piece]) -> list[StoredBlock]:
             blocks.append(StoredBlock(piece.section, piece.batch))
         blocks[-1].pieces.append(piece)
         blocks[-1].n_cells += len(piece.cells)
-    return [block for key in sorted(groups) for block in groups[key]]
+    blocks = [block for key in sorted(groups) for block in groups[key]]
+
+    def rewrite(block: StoredBlock) -> None:
+        ((_, rows),) = block.load()
+        load = store.put(rows.genes, rows.values)
+        block.pieces = [replace(block.pieces[0], cells=block.cells, indptr=rows.indptr, load=load)]
+
+    if store.scratch_bytes:  # mapping a small piece costs more than its arithmetic, and would in every pass
+        pool.each(rewrite, [block for block in blocks if block.is_scattered])
+    return blocks
 
 
 class LocalCells:

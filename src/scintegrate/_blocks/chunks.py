@@ -9,11 +9,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._inmf.preprocess.genes import Moments
-from .._numerics.jit import kernel
+from .._numerics.groups import add_moments, copy_runs
+from .chosen import read_rows
 from .rows import Rows, read_only
 from .sources import Source
 from .store import Loader, Store
-from .transform import Transform, add_moments
+from .transform import Transform
 
 _SHORTEST_CHUNK, _LONGEST_CHUNK, _CELLS_OF_A_BATCH = 4096, 65536, 256
 _CHUNKS_OF_A_SECTION = 16
@@ -89,39 +90,32 @@ def total_moments(parts: Iterable[ChunkMoments], sizes: NDArray[np.int64], n_gen
 class _ChunkReader:
     """Yields a chunk's transformed rows, and gathers their moments on the way."""
 
-    def __init__(self, chunk: Chunk, n_genes: int) -> None:
-        self._chunk = chunk
-        present, self._slots = np.unique(chunk.batches, return_inverse=True)
+    def __init__(self, chunk: Chunk, n_genes: int, wanted: NDArray[np.intp]) -> None:
+        self._chunk, self._wanted = chunk, wanted
+        present, self._slots, n_cells = np.unique(chunk.batches[wanted], return_inverse=True, return_counts=True)
         totals, sums = np.zeros(len(chunk.batches), np.float32), np.zeros((len(present), n_genes, 2))
-        n_cells, inverse_totals = np.zeros(len(present), np.int64), np.zeros(len(present))
-        self.moments = ChunkMoments(chunk.start, totals, present, n_cells, sums, inverse_totals)
+        self.moments = ChunkMoments(chunk.start, totals, present, n_cells, sums, np.zeros(len(present)))
 
-    def read(
-        self, source: Source, transform: Transform, columns: NDArray | None, first: int, end: int
-    ) -> Iterator[Rows]:
-        chunk, moments, done = self._chunk, self.moments, first
-        totals, slots = np.empty(len(chunk.batches)), self._slots[first:end]
-        for part in source.read(chunk.start + first, chunk.start + end):
-            cells = slice(done, done := done + part.n_cells)
-            rows, totals[cells] = transform.apply(part, chunk.batches[cells], columns)
-            add_moments(*rows, self._slots[cells], moments.sums_and_squares)
+    def read(self, source: Source, transform: Transform, columns: NDArray | None) -> Iterator[Rows]:
+        chunk, moments, totals, done = self._chunk, self.moments, np.zeros(len(self._wanted)), 0
+        for cells, part in read_rows(source, chunk.start + self._wanted):
+            own = slice(done, done := done + len(cells))
+            rows, totals[own] = transform.apply(part, chunk.batches[cells - chunk.start], columns)
+            add_moments(*rows, self._slots[own], moments.sums_and_squares)
             yield rows
-        moments.totals[first:end] = totals = totals[first:end]
+        moments.totals[self._wanted] = totals
         inverse = np.divide(1, totals, out=np.zeros_like(totals), where=totals > 0)
-        moments.inverse_totals[:] += np.bincount(slots, inverse, len(moments.batches))
-        moments.n_cells[:] += np.bincount(slots, minlength=len(moments.batches))
+        moments.inverse_totals[:] = np.bincount(self._slots, inverse, len(moments.batches))
 
 
 def measure_chunk(transform: Transform, shares: NDArray[np.float64], source: Source, chunk: Chunk) -> ChunkMoments:
-    """Return the moments of every gene, on about these shares of each batch's cells or more.
+    """Return the moments of every gene, on about these shares of each batch's cells.
 
     The cells are short runs at even steps, so that a sorted file shows all its populations, and reads stay sequential.
     """
-    reader, size = _ChunkReader(chunk, source.shape[1]), len(chunk.batches)
-    step = size if (share := shares[chunk.batches].max()) >= 1 else _SAMPLING_STEP
-    for first in range(0, size, step):
-        end = min(first + int(np.ceil(step * share)), size)
-        deque(reader.read(source, transform, None, first, end), maxlen=0)
+    wanted = np.arange(len(chunk.batches)) % _SAMPLING_STEP < _SAMPLING_STEP * shares[chunk.batches]
+    reader = _ChunkReader(chunk, source.shape[1], np.flatnonzero(wanted))
+    deque(reader.read(source, transform, None), maxlen=0)
     return reader.moments
 
 
@@ -129,8 +123,8 @@ def cache_chunk(
     transform: Transform, columns: NDArray, n_selected: int, source: Source, store: Store, chunk: Chunk
 ) -> tuple[list[Piece], ChunkMoments]:
     """Store the selected genes' values, one piece for each batch, and return their moments."""
-    reader = _ChunkReader(chunk, n_selected)
-    parts = list(reader.read(source, transform, columns, 0, len(chunk.batches)))
+    reader = _ChunkReader(chunk, n_selected, np.arange(len(chunk.batches)))
+    parts = list(reader.read(source, transform, columns))
 
     order = np.argsort(chunk.batches, kind="stable")
     lengths = np.concatenate([np.diff(part.indptr) for part in parts])
@@ -140,7 +134,8 @@ def cache_chunk(
     genes, values = np.empty(indptr[-1], columns.dtype), np.empty(indptr[-1], np.float32)
     while parts:
         part = parts.pop()
-        _copy_rows(*part, destinations[-part.n_cells :], genes, values)
+        for read, kept in ((part.genes, genes), (part.values, values)):
+            copy_runs(read, part.indptr[:-1], kept, destinations[-part.n_cells :], np.diff(part.indptr))
         destinations = destinations[: -part.n_cells]
 
     pieces = []
@@ -151,14 +146,3 @@ def cache_chunk(
         batch, cells = int(chunk.batches[order[low]]), chunk.start + order[low:high]
         pieces.append(Piece(chunk.section, batch, n_selected, cells, pointers, load))
     return pieces, reader.moments
-
-
-@kernel
-def _copy_rows(
-    indptr: NDArray, genes: NDArray, values: NDArray, destinations: NDArray, to_genes: NDArray, to_values: NDArray
-) -> None:
-    for cell in range(len(destinations)):
-        origin, destination = np.uint64(indptr[cell]), np.uint64(destinations[cell])
-        for offset in range(np.uint64(indptr[cell + 1] - indptr[cell])):
-            to_genes[destination + offset] = genes[origin + offset]
-            to_values[destination + offset] = values[origin + offset]

@@ -23,6 +23,7 @@ from .worker import NotSetUpError, Session, Setup, forget, serve
 
 logger = logging.getLogger("scintegrate")
 _POLL_SECONDS, _PATIENCE_SECONDS, _MOST_LOSSES = 0.5, 600, 10
+_SECTIONS_AT_ONCE = 32  # about two million cells
 
 
 def _portable(matrix: Any) -> Any:
@@ -75,11 +76,20 @@ class ClusterReader(Reader):
             with suppress(OSError, RuntimeError):  # the cluster is gone, and the blocks with it
                 self._client.run(forget, self._token, on_error="ignore")
 
-    def run(self, action: Callable, argument_for: Callable[[np.ndarray], Any]) -> Iterator:
-        """Yield the items that an action gives for each section, in order. A worker's argument suits its batches."""
+    def run(self, action: Callable, argument_for: Callable[[np.ndarray], Any], *, at_once: bool = False) -> Iterator:
+        """Yield the items that an action gives for each section, in order. A worker's argument suits its batches.
+
+        Unless the results are small enough to take `at_once`, the caller holds those of only a few sections at a time.
+        """
+        sections = range(len(self._sections))
+        step = len(sections) if at_once else max(_SECTIONS_AT_ONCE, 2 * len(self._client.nthreads()))
+        for start in sections[::step]:
+            yield from self._run_on(sections[start : start + step], action, argument_for)
+
+    def _run_on(self, sections: range, action: Callable, argument_for: Callable) -> Iterator:
         results: dict[int, list] = {}
         for _ in range(_MOST_LOSSES):
-            shares = self._share([section for section in range(len(self._sections)) if section not in results])
+            shares = self._share([section for section in sections if section not in results])
             futures = {worker: self._submit(worker, action, argument_for, own) for worker, own in shares.items()}
             try:
                 for worker, future in futures.items():
@@ -90,8 +100,8 @@ class ClusterReader(Reader):
                         self._set_up.discard(worker)
             finally:
                 self._client.cancel([future for future in futures.values() if future is not None and not future.done()])
-            if len(results) == len(self._sections):
-                return chain.from_iterable(results.pop(section) for section in range(len(self._sections)))
+            if len(results) == len(sections):
+                return chain.from_iterable(results.pop(section) for section in sections)
         raise RuntimeError(f"Workers were lost {_MOST_LOSSES} times in one pass. They may be running out of memory.")
 
     def _share(self, sections: list[int]) -> dict[str, list[int]]:
@@ -148,4 +158,4 @@ class _ClusterCells:
         return self._reader.run(Session.visit, lambda batches: (self._cache, "map", job.for_batches(batches)))
 
     def sum(self, job: Job) -> Iterator:
-        return self._reader.run(Session.visit, lambda batches: (self._cache, "sum", job.for_batches(batches)))
+        return self._reader.run(Session.visit, lambda own: (self._cache, "sum", job.for_batches(own)), at_once=True)

@@ -45,7 +45,7 @@ class _CheckedStore(zarr.storage.LocalStore):
     @property
     def root(self) -> Path:
         if self.pinned and not (self.pinned[0].exists() and self.pinned[0].stat().st_mtime_ns == self.pinned[1]):
-            raise _changed(self._folder)
+            raise changed(self._folder)
         return self._folder
 
     @root.setter
@@ -77,7 +77,8 @@ def _stamp(*files: os.stat_result) -> tuple[int, ...]:
     return len(files), sum(file.st_size for file in files), sum(file.st_mtime_ns for file in files)
 
 
-def _changed(path: object) -> OSError:
+def changed(path: object) -> OSError:
+    """Return the refusal to read on."""
     return OSError(f"{path} was changed, cut short or replaced while it was in use. Open it again and rerun.")
 
 
@@ -98,7 +99,7 @@ class FileMatrix:
     def check(self) -> None:
         """Refuse a file that is no longer the one that was opened."""
         if self != self.at(self.path, self.key):
-            raise _changed(self.path)
+            raise changed(self.path)
 
     def open(self) -> Any:
         """Return the matrix, unread, with this as its `address`."""
@@ -121,7 +122,7 @@ def _present_address(element: Any) -> FileMatrix | None:
     # The descriptor, not the path: a file that was renamed or replaced still reads correctly.
     status = os.fstat(file.id.get_vfd_handle())
     if file.mode == "r" and status.st_size < file.id.get_filesize():
-        raise _changed(file.filename)
+        raise changed(file.filename)
     return FileMatrix(Path(file.filename).resolve(), element.name.lstrip("/"), _stamp(status))
 
 
@@ -144,4 +145,4 @@ class Watch:
     def check(self) -> None:
         """Raise if the storage has changed since it was opened, or if that is not known, since this watch began."""
         if self._opened and (now := _present_address(self._element)) and now.stamp != self._opened.stamp:
-            raise _changed(self._opened.path)
+            raise changed(self._opened.path)

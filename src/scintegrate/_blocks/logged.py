@@ -4,10 +4,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._numerics.groups import group_chunks
+from .chosen import read_rows
 from .rows import Rows, joined
 from .sources import Source
 
-_CELLS_OF_A_BATCH, _SKIPPED_ROWS = 16, 64
+_CELLS_OF_A_BATCH = 16
 LARGEST_LOGARITHM = 21
 LOG_BASES = np.log([np.e, 2, 10])[:, None]
 
@@ -17,14 +18,10 @@ def first_cells(source: Source, groups: NDArray[np.integer], count: int) -> dict
     probes = {group: rows[:count] for group, rows in group_chunks(groups, len(groups))}
     wanted = np.sort(np.concatenate(list(probes.values())))
     cells = {}
-    for run in np.split(wanted, np.flatnonzero(np.diff(wanted) > _SKIPPED_ROWS) + 1):
-        first = run[0]
-        for indptr, genes, values in source.read(int(first), int(run[-1]) + 1):
-            for row in run[(run >= first) & (run < first + len(indptr) - 1)]:
-                own = np.arange(indptr[row - first], indptr[row - first + 1])
-                own = own[values[own] > 0]
-                cells[row] = Rows(np.array([0, len(own)]), genes[own], values[own])
-            first += len(indptr) - 1
+    for rows, (indptr, genes, values) in read_rows(source, wanted):
+        for row, start, stop in zip(rows, indptr, indptr[1:], strict=False):
+            own = start + np.flatnonzero(values[start:stop])
+            cells[row] = Rows(np.array([0, len(own)]), genes[own], values[own])
     return {group: (rows, joined([cells[row] for row in rows])) for group, rows in probes.items()}
 
 

@@ -7,14 +7,15 @@ import scipy.sparse as sp
 from numpy.typing import NDArray
 
 from .._inmf.preprocess.genes import Moments
-from .._numerics.groups import group_chunks
-from .rows import read_only
+from .._numerics.groups import add_moments, group_chunks
+from .._numerics.threads import Pool
+from .chosen import map_rows
+from .rows import Rows, read_only
 from .sources import Source
-from .transform import Transform, add_moments
+from .transform import Transform
 
 _HEAD, _FIRST_CELLS = 16, 64
 _WINDOWS, _WINDOW_CELLS = 32, 512
-_SKIPPED_ROWS = 64
 
 
 @dataclass(frozen=True)
@@ -29,7 +30,7 @@ class Probe:
     """Batches x genes: where every sampled cell holds NaN."""
 
 
-def probe(source: Source, batches: NDArray[np.int32], transform: Transform) -> Probe:
+def probe(source: Source, batches: NDArray[np.int32], transform: Transform, pool: Pool) -> Probe:
     """Read the first cells of every batch, and windows that are spread over the matrix."""
     sampled, in_head = np.zeros((2, len(batches)), bool)
     for _, rows in group_chunks(batches, len(batches)):
@@ -39,15 +40,19 @@ def probe(source: Source, batches: NDArray[np.int32], transform: Transform) -> P
     wanted, n_genes = np.flatnonzero(sampled), source.shape[1]
     n_cells = np.bincount(batches[wanted])
     sums, n_missing, head = np.zeros((len(n_cells), n_genes, 2)), np.zeros((len(n_cells), n_genes), np.int32), []
-    for run in np.split(wanted, np.flatnonzero(np.diff(wanted) > _SKIPPED_ROWS) + 1):
-        done = int(run[0])
-        for part in source.read(done, int(run[-1]) + 1, keep_nan=True):
-            cells = np.arange(done, done := done + part.n_cells)
-            part, cells = part.take(np.flatnonzero(sampled[cells])), cells[sampled[cells]]
-            if (missing := np.isnan(part.values)).any():
-                np.add.at(n_missing, (part.of_values(batches[cells])[missing], part.genes[missing]), 1)
-                part = part._replace(values=read_only(np.where(missing, 0, part.values)))
-            add_moments(*transform.apply(part, batches[cells])[0], batches[cells].astype(np.intp), sums)
-            head.append(part.take(np.flatnonzero(in_head[cells])).to_scipy(n_genes))
+
+    def prepare(cells: NDArray, part: Rows) -> tuple[NDArray, Rows, sp.csr_matrix, tuple[NDArray, NDArray] | None]:
+        places = None
+        if (missing := np.isnan(part.values)).any():
+            places = part.of_values(batches[cells])[missing], part.genes[missing]
+            part = part._replace(values=read_only(np.where(missing, 0, part.values)))
+        first = part.take(np.flatnonzero(in_head[cells])).to_scipy(n_genes)
+        return cells, transform.apply(part, batches[cells])[0], first, places
+
+    for cells, transformed, first, places in map_rows(prepare, source, wanted, pool, keep_nan=True):
+        add_moments(*transformed, batches[cells].astype(np.intp), sums)
+        head.append(first)
+        if places is not None:
+            np.add.at(n_missing, places, 1)
     moments = Moments(n_cells, sums[..., 0], sums[..., 1], np.zeros(len(n_cells)))
     return Probe(sp.vstack(head, format="csr"), batches[in_head], moments, n_missing == n_cells[:, None])

@@ -69,10 +69,13 @@ class Reader:
         finally:
             self._watch.check()  # a damaged file is the real cause of whatever else went wrong
 
-    def moments(self, transform: Transform, *, sampled: bool = False) -> Moments:
-        """Read the matrix once, for the moments of every gene. A large one may be `sampled`, but for small batches."""
-        shares = np.maximum(_SAMPLED_CELLS / len(self.batches), _SAMPLED_OF_A_BATCH / self._n_cells.clip(1))
-        shares[(shares > 0.5) | (not sampled)] = 1
+    def moments(self, transform: Transform, sampled: NDArray[np.intp] | None = None) -> Moments:
+        """Read every gene's moments: in all cells, or in the `sampled` batches, of which large ones give a part."""
+        shares = np.ones(len(self._n_cells))
+        if sampled is not None:
+            sizes, shares[:] = self._n_cells[sampled], 0
+            shares[sampled] = np.maximum(_SAMPLED_CELLS / sizes.sum(), _SAMPLED_OF_A_BATCH / sizes.clip(1))
+            shares[shares > 0.5] = 1
         parts = self._measure(partial(measure_chunk, transform, shares))
         return total_moments(parts, self._n_cells, self.source.shape[1])
 
@@ -98,7 +101,7 @@ class Reader:
             for new, moments in self.map_chunks(partial(cache, self.source, self._store), "Reading cells"):
                 pieces.extend(new)
                 yield moments
-            self._blocks[:] = group_pieces(pieces)
+            self._blocks[:] = group_pieces(pieces, self._store, self.pool)
             if self._store.scratch_bytes:
                 logger.info("Wrote %d bytes of scratch data.", self._store.scratch_bytes)
 

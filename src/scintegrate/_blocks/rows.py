@@ -8,7 +8,7 @@ import numpy as np
 import scipy.sparse as sp
 from numpy.typing import NDArray
 
-from .._numerics.groups import row_positions
+from .._numerics.groups import take_rows
 from .._numerics.jit import kernel
 
 _INFINITY_BITS = 0x7F800000
@@ -38,8 +38,7 @@ class Rows(NamedTuple):
         """Return these ascending rows."""
         if len(cells) == self.n_cells:
             return self
-        indptr, positions = row_positions(self.indptr, cells)
-        return Rows(read_only(indptr), read_only(self.genes[positions]), read_only(self.values[positions]))
+        return Rows(*take_rows(*self, cells))
 
     def to_scipy(self, n_genes: int) -> sp.csr_matrix:
         """Copy into a scipy matrix."""

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from .._numerics.threads import Pool
 from .columns import ColumnSource
-from .deflate import parallel_readable
+from .hdf5 import parallel_readable
 from .rows import Rows, check_indptr, checked_rows, overlaps, sparse_from_dense
 from .store import Store
 
@@ -69,7 +69,8 @@ def _read_size(array: Any) -> int:
     """Return the lines to read at once: enough that few of the storage's own chunks are decoded twice."""
     line = max(1, int(np.prod(array.shape[1:])))
     stored = (getattr(array, "chunks", None) or (1,))[0]
-    return max(1, min(max(CHUNK_VALUES // line, 2 * stored), _LARGEST_READ // line))
+    values = CHUNK_VALUES * (4 if isinstance(array, zarr.Array) else 1)  # each of its reads is slow to start
+    return max(1, min(max(values // line, 2 * stored), _LARGEST_READ // line))
 
 
 class _Compressed:

@@ -110,14 +110,3 @@ def _log(x: np.float32) -> np.float32:
     square = ratio * ratio
     series = _SERIES[0] + square * (_SERIES[1] + square * (_SERIES[2] + square * (_SERIES[3] + square * _SERIES[4])))
     return ratio * series + np.float32(exponent) * np.float32(0.6931471805599453)
-
-
-@kernel
-def add_moments(indptr: NDArray, genes: NDArray, values: NDArray, slots: NDArray, moments: NDArray) -> None:
-    """Add each value and its square to `moments[slots[cell], gene]`."""
-    for cell in range(len(slots)):
-        sums = moments[slots[cell]]
-        for position in range(np.uint64(indptr[cell]), np.uint64(indptr[cell + 1])):
-            gene, value = np.uint32(genes[position]), np.float64(values[position])
-            sums[gene, 0] += value
-            sums[gene, 1] += value * value

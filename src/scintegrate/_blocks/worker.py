@@ -53,7 +53,7 @@ class Session:
     def cache(self, cache: Callable, section: int, pool: Pool) -> list[ChunkMoments]:
         """Read a section into blocks, and return the moments of its chunks."""
         results = self._read(partial(cache, self.source, self.store), section, pool)
-        self.blocks[section] = group_pieces(piece for pieces, _ in results for piece in pieces)
+        self.blocks[section] = group_pieces((piece for pieces, _ in results for piece in pieces), self.store, pool)
         return [moments for _, moments in results]
 
     def visit(self, how: tuple[Callable, str, Callable], section: int, pool: Pool) -> list:

@@ -14,7 +14,7 @@ from .jit import kernel
 from .simd import REGISTER, load, multiply_add, store, zeros
 
 Table = NDArray[np.float32]
-_TILE = 8192
+_TILE = 32_768
 _ONE = np.uint64(1)  # unsigned positions spare numba's test for negative indices
 
 

@@ -12,6 +12,7 @@ from scipy import sparse
 
 from .._annotated.inmf import StoredResult, find_genes
 from .._annotated.labels import Labelled, UnknownGroup
+from .._blocks.chosen import map_rows
 from .._blocks.rows import Rows, read_only
 from .._inmf.model import Model
 from .._inmf.solve.problem import Block, Cells
@@ -81,16 +82,11 @@ class QueryGenes:
         reader, genes = source.reader, source.counts.genes
         transform = source.kinds.transform(TARGET_SUM, log=False)
 
-        def read_run(run: NDArray) -> list[sparse.csr_matrix]:
-            parts, done = [], int(run[0])
-            for rows in reader.source.read(done, int(run[-1]) + 1):
-                batches = reader.batches[done : (done := done + rows.n_cells)]
-                parts.append(transform.apply(rows, batches)[0].to_scipy(len(genes)))
-            return parts
+        def normalised(own: NDArray, part: Rows) -> sparse.csr_matrix:
+            return transform.apply(part, reader.batches[own])[0].to_scipy(len(genes))
 
         def read(rows: NDArray) -> sparse.csr_array:
-            runs = reader.pool.map(read_run, np.split(rows, np.flatnonzero(np.diff(rows) > 1) + 1))
-            return sparse.csr_array(sparse.vstack([part for parts in runs for part in parts], format="csr"))
+            return sparse.csr_array(sparse.vstack(list(map_rows(normalised, reader.source, rows, reader.pool)), "csr"))
 
         def run(job: _LabelJob) -> Iterator[_Found]:
             return cells.map(

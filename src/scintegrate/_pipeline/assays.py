@@ -28,7 +28,7 @@ def find_assays(source: Input, options: Options) -> NDArray[np.int64]:
     if not groups.any():
         return groups
     sources = objects if measured is None and source.detected is None else groups
-    moments = source.reader.moments(kinds.transform(1e4, log=True), sampled=True)
+    moments = source.reader.moments(kinds.transform(1e4, log=True), np.arange(len(kinds.names)))
     assays = merge_alike(groups, sources, kinds.names, moments, counts.measured)
     for assay in np.unique(assays) if assays.any() else ():
         logger.info("Taking %s for one assay.", listed(counts.batches.names[assays == assay]))

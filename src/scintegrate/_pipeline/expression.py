@@ -11,6 +11,7 @@ from scipy import sparse
 
 from .._annotated.counts import Counts
 from .._blocks.access import open_reader
+from .._blocks.chosen import read_rows
 from .._blocks.chunks import Chunk
 from .._blocks.memory import light_resources
 from .._blocks.reader import Reader
@@ -59,12 +60,9 @@ class Expression:
         with reader_of(self.counts, self.n_jobs) as reader:
 
             def read(chunk: Chunk) -> list[tuple[NDArray[np.intp], Rows]]:
-                found, done = [], chunk.start
-                for values in reader.source.read(chunk.start, chunk.start + len(chunk.batches)):
-                    cells = np.arange(done, done := done + values.n_cells)
-                    kept = np.flatnonzero(wanted[cells])
-                    found.append((cells[kept], self._convert(values.take(kept), cells[kept], places, log)))
-                return found
+                own = chunk.start + np.flatnonzero(wanted[chunk.start : chunk.start + len(chunk.batches)])
+                parts = read_rows(reader.source, own)
+                return [(cells, self._convert(part, cells, places, log)) for cells, part in parts]
 
             for found in reader.map_chunks(read, "Reading cells"):
                 yield from found

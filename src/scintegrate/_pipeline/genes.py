@@ -21,6 +21,7 @@ from .read import Input, open_input
 
 logger = logging.getLogger("scintegrate")
 TARGET_SUMS = {"dispersion": 1e6, "seurat": 1e4, "liger": 1}
+_MOST_VOTERS = 256  # more batches would hardly change the ranking
 
 
 def marked_genes(counts: Counts, options: Options) -> NDArray[np.bool_] | None:
@@ -87,9 +88,13 @@ def gene_rule(source: Input, flavor: str, batches: Sequence[Any] | None, combine
         if flavor == "liger":
             raise ValueError("flavor='liger' compares genes with Poisson sampling, so it needs counts.")
         flavor = "dispersion"  # the one ranking that assumes no particular scale
-    moments = source.reader.moments(
-        source.kinds.transform(TARGET_SUMS[flavor], log=flavor == "dispersion"), sampled=True
-    )
+    read = np.arange(len(counted))
+    # LIGER's rule takes any batch's word for a gene, and an unshared gene needs that of its own batches.
+    if len(voters) > _MOST_VOTERS and flavor != "liger" and source.counts.measured.all():
+        firsts = np.unique(source.reader.batches, return_index=True)[1]  # so that the batches' names play no part
+        drawn = np.random.default_rng(0).permutation(voters[np.argsort(firsts[voters])])[:_MOST_VOTERS]
+        read = voters = np.sort(drawn)
+    moments = source.reader.moments(source.kinds.transform(TARGET_SUMS[flavor], log=flavor == "dispersion"), read)
     return GeneRule(moments, voters, flavor, combine)
 
 

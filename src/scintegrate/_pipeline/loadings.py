@@ -13,8 +13,8 @@ from .._annotated.counts import Data
 from .._annotated.factors import factor_names
 from .._annotated.inmf import StoredResult, load_result
 from .._blocks.rows import Rows, read_only
-from .._blocks.transform import add_moments
 from .._inmf.analysis.loadings import GeneRegression, factor_masses
+from .._numerics.groups import add_moments
 from .design import present_batches
 from .expression import Expression
 from .fitted_values import open_expression

@@ -6,7 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from .._blocks.rows import joined
+from .._blocks.chosen import map_rows
+from .._blocks.rows import Rows, joined
 from .._blocks.transform import Transform, column_map
 from .._inmf.preprocess.genes import Selection
 from .._inmf.preprocess.modules import TUNING, Module, find_modules
@@ -68,18 +69,13 @@ def _search(source: Input, eligible: NDArray[np.bool_], selected: NDArray[np.boo
 
 def _logged(source: Input, cells: NDArray[np.intp], columns: NDArray[np.intp]) -> sparse.csr_matrix:
     reader, n_batches = source.reader, len(source.counts.batches)
-    logged, places = (
-        Transform(np.zeros(n_batches), np.ones(n_batches, bool)),
-        column_map(columns, reader.source.shape[1]),
-    )
-    parts = []
-    for run in np.split(cells, np.flatnonzero(np.diff(cells) > 1 + len(cells) // _WINDOWS) + 1):
-        done = int(run[0])
-        for part in reader.source.read(done, int(run[-1]) + 1):
-            rows = np.arange(done, done := done + part.n_cells)
-            kept = np.flatnonzero(np.isin(rows, run))
-            parts.append(logged.apply(part.take(kept), reader.batches[rows[kept]], places)[0])
-    values = joined(parts).to_scipy(len(columns))
+    logged = Transform(np.zeros(n_batches), np.ones(n_batches, bool))
+    places = column_map(columns, reader.source.shape[1])
+
+    def convert(own: NDArray, part: Rows) -> Rows:
+        return logged.apply(part, reader.batches[own], places)[0]
+
+    values = joined(list(map_rows(convert, reader.source, cells, reader.pool))).to_scipy(len(columns))
     values.eliminate_zeros()
     return values
 

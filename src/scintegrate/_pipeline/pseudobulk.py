@@ -13,7 +13,7 @@ from .._annotated.checks import check_fits
 from .._annotated.counts import Counts, Data, objects_of
 from .._blocks.chunks import Chunk
 from .._blocks.rows import COUNTS_HINT, Rows
-from .._blocks.transform import add_moments
+from .._numerics.groups import add_moments
 from .design import constant_within
 from .expression import reader_of
 

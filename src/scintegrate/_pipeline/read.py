@@ -76,7 +76,7 @@ def open_input(
 
 def _settle(counts: Counts, reader: Reader, options: Options, known: Detection | None) -> Input:
     logged = Transform(np.full(len(counts.batches), 1e4), np.ones(len(counts.batches), bool))
-    sample = probe(reader.source, reader.batches, logged)
+    sample = probe(reader.source, reader.batches, logged, reader.pool)
     kinds, moments = settle_values(counts, sample, options.values), sample.moments
     measured = counts.measured & ~sample.missing
     reader.interpret(reader.batches, measured)

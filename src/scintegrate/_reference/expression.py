@@ -47,8 +47,9 @@ def times(rows: tuple[NDArray, NDArray, NDArray], table: NDArray) -> NDArray[np.
 
 
 def csr_rows(matrix: sparse.csr_array) -> tuple[NDArray, NDArray, NDArray]:
-    """Return a matrix's arrays in the one form for which the products are compiled."""
-    arrays = (matrix.indptr.astype(np.int64), matrix.indices.astype(np.int32), matrix.data.astype(np.float32))
+    """Return a matrix's arrays in the form of the blocks', so that the same compiled products serve."""
+    indices = matrix.indices.astype(np.uint16 if matrix.shape[1] <= 1 << 16 else np.int32)
+    arrays = (matrix.indptr.astype(np.int64), indices, matrix.data.astype(np.float32))
     for array in arrays:
         array.flags.writeable = False
     return arrays

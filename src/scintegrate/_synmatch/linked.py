@@ -8,7 +8,6 @@ variates of the two full representations, through which a few links recruit all 
 from dataclasses import dataclass
 
 import numpy as np
-from sklearn.utils.extmath import randomized_svd
 
 from .._numerics.neighbors import squared_distances, unit_rows
 from .._numerics.threads import Pool
@@ -73,6 +72,8 @@ def fit_links(
 
 def _column_maps(profiles: list[Profiles], masses: list[np.ndarray], weights: np.ndarray) -> list[Projection]:
     """Standardise and weight the columns, and keep the leading axes of both sides together."""
+    from sklearn.utils.extmath import randomized_svd
+
     scaled = [standardised(own.means, mass) for own, mass in zip(profiles, masses, strict=True)]
     both = np.vstack([np.sqrt(mass)[:, None] * own[0] for own, mass in zip(scaled, masses, strict=True)])
     both = (both * np.sqrt(weights / weights.sum())).astype(np.float32)

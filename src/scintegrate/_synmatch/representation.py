@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 from scipy import sparse
-from sklearn.utils.extmath import randomized_svd
 
 from .._numerics.lsi import depth_correlations, fit_lsi, follows_depth, weigh_counts
 from .._numerics.threads import Pool
@@ -30,6 +29,8 @@ def principal_components(bands: list[Any], rng: np.random.Generator) -> Reductio
         band = band[:, chosen]
         band.data = np.minimum(band.data * factor[band.indices], centre[band.indices] + TUNING.max_z)
         return band
+
+    from sklearn.utils.extmath import randomized_svd
 
     sample = sparse.vstack([sparse.csr_array(scaled(band)) for band in bands]).toarray()
     sample -= (middle := sample.mean(axis=0))

@@ -32,6 +32,11 @@ class Anchors:
     sizes: NDArray[np.int64]
     owners: NDArray[np.int64]
 
+    def move(self, points: NDArray[np.float32], batch: int, width: float) -> NDArray[np.float32]:
+        """Return a batch's cells, moved as its landmarks around them moved."""
+        own = self.owners == batch
+        return points + landmark_weights(points, self.landmarks[own], width) @ self.shifts[own]
+
     def followed_by(self, new: "Anchors") -> "Anchors":
         """Return both, with the new batches numbered after these."""
         new = replace(new, owners=new.owners + self.owners.max() + 1)
@@ -100,29 +105,38 @@ class _Batch:
             stretch = offsets.swapaxes(1, 2) @ offsets / self._parameters.sliding
             self.damping = np.linalg.inv(stretch + np.eye(stretch.shape[1], dtype=np.float32))
 
-    def step(self, partners: list["_Batch"], stride: float, *, rigid: bool) -> NDArray[np.float32]:
+    def step(self, partners: "_Partners", stride: float, *, rigid: bool) -> NDArray[np.float32]:
         """Return the landmarks after one move towards their anchors: all together if `rigid`, else smoothly."""
-        others = np.concatenate([other.lifted for other in partners], axis=1)
-        weights, ratio = others @ self._mirrored
-        bounds, own = np.cumsum([0, *(len(other.moved) for other in partners)]), self._parameters
+        (weights, ratio), bounds, own = partners.lifted @ self._mirrored, partners.bounds, self._parameters
         if self.labels is not None:
-            alike = agreement(np.concatenate([other.labels for other in partners]), self.labels)
+            alike = agreement(partners.labels, self.labels)
             weights += (1 - alike) * np.float32(own.cell_width)
             ratio *= 1 - alike
         weigh_anchors(weights, ratio, bounds, own.shared_ratio, own.match_width, own.cell_width, rigid)
         if self.labels is not None:
             weights *= support(alike)
-        sums = weights.T @ np.concatenate([other.trusted for other in partners]) * self._trust[:, None]
-        weight, prior = sums[:, -1], len(partners) ** 0.5
+        sums = weights.T @ partners.trusted * self._trust[:, None]
+        weight, prior = sums[:, -1], len(partners.spreads) ** 0.5
         pull = sums[:, :-1] - weight[:, None] * self.moved
         if rigid:
             shift = pull.sum(axis=0) / (weight.sum() + prior)
         else:  # a weighted mean, which unlike a regression never extrapolates to a population without anchors
             pull = pull if self.damping is None else (self.damping @ pull[..., None])[..., 0]
             shift = self.smoother @ pull / (self.smoother @ weight + prior)[:, None]
-        shares = [correction_share(self.spread, own.enough_diversity * other.spread) for other in partners]
-        stride *= sum(shares) / len(partners)
+        shares = [correction_share(self.spread, own.enough_diversity * spread) for spread in partners.spreads]
+        stride *= sum(shares) / len(shares)
         return self.moved + stride * shift
+
+
+class _Partners:
+    """The landmarks of the batches that one is compared with, one batch after another."""
+
+    def __init__(self, batches: list[_Batch]) -> None:
+        self.lifted = np.concatenate([batch.lifted for batch in batches], axis=1)
+        self.trusted = np.concatenate([batch.trusted for batch in batches])
+        self.labels = np.concatenate([np.zeros((0, 0)) if batch.labels is None else batch.labels for batch in batches])
+        self.bounds = np.cumsum([0, *(len(batch.moved) for batch in batches)])
+        self.spreads = [batch.spread for batch in batches]
 
 
 def _summarise(
@@ -167,6 +181,11 @@ def find_anchors(
     everyone = np.arange(len(candidates))
     allowed = [everyone if evidence is None else np.flatnonzero(evidence.comparable[index, ranks]) for index in ranks]
 
+    leading = np.ones(len(order), bool)
+    if reference is None and len(order) > parameters.leading_batches:
+        leading = _choose_leaders(order, allowed, parameters, rng)
+        allowed = [own[leading[own]] for own in allowed]
+
     def step(rigid: bool, task: tuple[_Batch, list[int]]) -> NDArray:
         batch, drawn = task
         chosen = [index for index in drawn if candidates[index] is not batch][: parameters.partners]
@@ -174,15 +193,21 @@ def find_anchors(
             return batch.moved
         meeting = sum(index >= len(still) for index in chosen) / len(chosen)  # moving partners come to meet it
         stride = 1 - meeting / (len(chosen) + 1)
-        return batch.step([candidates[index] for index in chosen], stride, rigid=rigid)
+        return batch.step(_Partners([candidates[index] for index in chosen]), stride, rigid=rigid)
+
+    def follow(task: tuple[_Batch, list[int]]) -> None:
+        batch, partners = task[0], _Partners([candidates[index] for index in task[1]])
+        for round_ in range(parameters.following_rounds):
+            batch.move_to(batch.step(partners, 1, rigid=round_ < parameters.rigid_rounds))
+
+    def tasks(among: NDArray[np.bool_]) -> list[tuple[_Batch, list[int]]]:
+        return [(order[place], _draw(allowed[place], parameters.partners + 1, rng)) for place in np.flatnonzero(among)]
 
     for round_ in range(parameters.rounds):
-        drawn = [rng.choice(own, min(len(own), parameters.partners + 1), replace=False).tolist() for own in allowed]
-        tasks = list(zip(order, drawn, strict=True))
-        for batch, moved in zip(
-            order, list(pool.map(partial(step, round_ < parameters.rigid_rounds), tasks)), strict=True
-        ):
+        moves = list(pool.map(partial(step, round_ < parameters.rigid_rounds), own := tasks(leading)))
+        for (batch, _), moved in zip(own, moves, strict=True):
             batch.move_to(moved)
+    pool.each(follow, tasks(~leading))
     landmarks, moved, sizes = (
         np.concatenate([getattr(b, name) for b in moving]) for name in ("landmarks", "moved", "sizes")
     )
@@ -191,15 +216,27 @@ def find_anchors(
     )
 
 
+def _draw(among: NDArray, count: int, rng: np.random.Generator) -> list[int]:
+    return rng.choice(among, min(len(among), count), replace=False).tolist()
+
+
+def _choose_leaders(
+    batches: list[_Batch], allowed: list[NDArray], parameters: Parameters, rng: np.random.Generator
+) -> NDArray[np.bool_]:
+    """Mark the batches that align with each other, for the rest to follow. One that could follow few must lead."""
+    sizes, leading = np.array([batch.sizes.sum() for batch in batches]), np.zeros(len(batches), bool)
+    leading[rng.choice(len(batches), parameters.leading_batches, replace=False, p=sizes / sizes.sum())] = True
+    for place, own in enumerate(allowed):
+        leading[place] |= leading[own].sum() < parameters.partners
+    return leading
+
+
 def apply_anchors(
     coordinates: NDArray[np.float32], batches: NDArray[np.integer], anchors: Anchors, parameters: Parameters, pool: Pool
 ) -> None:
-    """Move each cell, in place, as the landmarks of its own batch around it moved."""
-    owned = dict(group_chunks(anchors.owners))
+    """Move the cells in place."""
 
     def move(chunk: tuple[int, NDArray]) -> None:
-        own, part = owned[chunk[0]], coordinates[chunk[1]]
-        weights = landmark_weights(part, anchors.landmarks[own], parameters.cell_width)
-        coordinates[chunk[1]] = part + weights @ anchors.shifts[own]
+        coordinates[chunk[1]] = anchors.move(coordinates[chunk[1]], chunk[0], parameters.cell_width)
 
     pool.each(move, group_chunks(batches, 2048))

@@ -29,7 +29,7 @@ def principal_axes(sample: UnitRowSample, offsets: NDArray, start: NDArray) -> N
     )
 
     def times(block: NDArray) -> NDArray:
-        return sample.gene_sums(sample.project(block)) - means.T @ (means @ block) + left.T @ (left @ block)
+        return sample.gram_times(block) - means.T @ (means @ block) + left.T @ (left @ block)
 
     axes = leading_eigenvectors(times, start, start.shape[1], _TOL)[:, ::-1]
     # An eigenvector's sign is arbitrary, and rounding must not flip it.

@@ -5,11 +5,13 @@ population in common, its genes decide. A technical effect changes many a little
 off.
 """
 
+from functools import partial
+
 import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from ..._numerics.groups import group_chunks
+from ..._numerics.groups import group_chunks, group_sums
 from .gene_effects import GeneEffects
 from .parameters import Parameters
 from .sample import UnitRowSample
@@ -17,6 +19,7 @@ from .sample import UnitRowSample
 _MOST_TESTED = 32  # partners of a batch, which keeps the work linear in the batches
 _BULK_GENES, _MARKERS = 100, 5  # the most precise show the bulk's spread, and a few on each side outvote any one gene
 _MEDIAN_CHI_SQUARE = 0.455
+_SKETCHED, _LEAST_SKETCHED = 100_000, 96  # sums for all batches, and for one: up to 50 batches keep 2,000 genes apart
 
 
 def comparable_batches(
@@ -35,6 +38,7 @@ def comparable_batches(
     distinct = np.array([markers > parameters.marker_share, markers > parameters.marker_share / 2])
     members = dict(group_chunks(sample.batches, len(sample.batches)))
     order = np.argsort([rows[0] for rows in members.values()])  # so that the batches' names play no part
+    contrasts = _Contrasts(sample, membership, effects, members)
 
     def matched(batches: NDArray, compositions: NDArray) -> tuple[NDArray, NDArray]:
         """Return the means of these batches had they these compositions, and the variances of those means."""
@@ -43,7 +47,7 @@ def comparable_batches(
         ]
         cells, ends = np.concatenate([members[batch] for batch in batches]), np.cumsum([0, *map(len, weights)])
         mean = sparse.csr_array((np.concatenate(weights), np.arange(len(cells)), ends))
-        rows = sample.rows[cells]
+        rows = sample.matrix(cells)
         means, squares = ((mean @ each).toarray() for each in (rows, rows.power(2)))
         return means, (squares - means**2).clip(0) * np.array([own @ own for own in weights])[:, None]
 
@@ -57,6 +61,7 @@ def comparable_batches(
         )
         # The chances that two of the cells in common are of distant types, and of at least near ones.
         chances = (common @ distinct * common).sum(axis=2) * overlapping
+        chances *= contrasts.correlations(batch, others, common) > parameters.alike_contrasts
         passed, varied = chances[0] > parameters.least_share, chances[1] > 2 * parameters.least_share
         # A few cells cannot show that they differ, and hardly pull on others.
         passed |= np.minimum(sample.sizes[batch], sample.sizes[others]) < parameters.half_trusted_size
@@ -72,6 +77,41 @@ def comparable_batches(
             passed[doubtful] = ~distant & (varied[doubtful] | (_outlying(*compared) <= parameters.outlying))
         comparable[batch, others] = comparable[others, batch] = passed
     return comparable
+
+
+class _Contrasts:
+    """How the populations differ from each other in each batch's own cells.
+
+    A trial lays even unrelated batches on each other, and their difference then makes the populations seem distinct.
+    But only types that both really have differ in the same way in both.
+    """
+
+    def __init__(
+        self, sample: UnitRowSample, membership: NDArray, effects: GeneEffects, members: dict[int, NDArray]
+    ) -> None:
+        # Every pair is compared, so many batches get their genes added up with random signs, which keeps products.
+        width, rng = max(_LEAST_SKETCHED, _SKETCHED // len(members)), np.random.default_rng(0)
+        signs, sums = rng.choice(np.float32([-1, 1]), (sample.n_genes, 1)), rng.permutation(sample.n_genes) % width
+
+        def describe(batch: int) -> tuple[NDArray, NDArray]:
+            means = sample.matrix(members[batch]).T @ (membership[members[batch]] / effects.sizes[batch])
+            return group_sums(means * signs, sums).T, means.T @ means
+
+        self._means, self._grams = map(
+            partial(np.array, order="C"), zip(*sample.pool.map(describe, range(len(members))), strict=True)
+        )
+
+    def correlations(self, batch: int, others: NDArray[np.intp], common: NDArray) -> NDArray:
+        """Return that of one batch's population means with each other batch's, weighted by the shares in common."""
+        shares = common.astype(np.float32)
+
+        def variances(grams: NDArray) -> NDArray:
+            return ((grams.diagonal(0, -2, -1) - (shares[:, None] @ grams)[:, 0]) * shares).sum(axis=1).clip(0)
+
+        own, theirs = self._means[batch], self._means[others]
+        products = (np.vecdot(own, theirs) * shares).sum(axis=1)
+        products -= ((shares @ own) * (shares[:, None] @ theirs)[:, 0]).sum(axis=1)
+        return np.asarray(products / (np.sqrt(variances(self._grams[batch]) * variances(self._grams[others])) + 1e-6))
 
 
 def _marker_share(own: NDArray, theirs: NDArray, errors: NDArray, parameters: Parameters) -> NDArray:

@@ -41,6 +41,12 @@ class Coordinates:
         return Coordinates(self.axes, self.centres[batches], self.radii[batches], self.saturation)
 
 
+def even_rows(batches: NDArray, assays: NDArray, parameters: Parameters) -> NDArray[np.intp]:
+    """Return ascending rows that are spread evenly over each assay's cells, and are enough to fit coordinates."""
+    of_assays = (np.flatnonzero((assays == assay)[batches]) for assay in np.unique(assays))
+    return np.sort(np.concatenate([rows[:: -(-len(rows) // parameters.sample_size)] for rows in of_assays]))
+
+
 def fit_coordinates(
     projections: NDArray[np.float32],
     batches: NDArray,
@@ -52,9 +58,9 @@ def fit_coordinates(
     k = projections.shape[1]
     axes = np.eye(k, dtype=np.float32) if axes is None else axes
     centres, radii = np.empty((len(assays), k), np.float32), np.empty(len(assays), np.float32)
+    rows = even_rows(batches, assays, parameters)
     for assay in np.unique(assays):
-        rows = np.flatnonzero((own := assays == assay)[batches])
-        part = projections[rows[:: -(-len(rows) // parameters.sample_size)]]
+        part = projections[rows[(own := assays == assay)[batches[rows]]]]
         centres[own] = centre = part.mean(axis=0, dtype=float)
         # Identical cells differ by rounding alone.
         radii[own] = max(np.median(np.linalg.norm((part - centre) @ axes, axis=1)), 1e-3)

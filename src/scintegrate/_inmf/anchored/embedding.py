@@ -12,10 +12,11 @@ from ..stages import Factorised
 from .anchors import Anchors, JoinRules, apply_anchors, as_reference, find_anchors
 from .axes import corrected_axes, try_alignment
 from .bridge import bridge_assays
-from .coordinates import Coordinates, apply_coordinates, fit_coordinates
+from .coordinates import Coordinates, apply_coordinates, even_rows, fit_coordinates
 from .gene_weights import weigh_genes
 from .labels import discriminant_axes
 from .parameters import Parameters
+from .placement import Placement, project_sample
 from .projector import Projector
 from .sample import draw_cells
 from .shifts import estimate_shifts
@@ -63,10 +64,10 @@ class AnchoredAlignment:
         coordinates, reference = self.coordinates.for_batches(counterparts), as_reference(self.anchors, parameters, rng)
         if len(self.bases) == 1:
             projector = weigh_genes(new, projector, coordinates, reference, parameters)
-        H, embedding = new.collect(projector.project)
-        apply_coordinates(embedding, data.batches, coordinates, data.pool)
-        anchors = find_anchors(embedding, data.batches, parameters, rng, data.pool, reference, together=new.fitted)
-        apply_anchors(embedding, data.batches, anchors, parameters, data.pool)
+        rows, points = project_sample(new, projector, parameters)
+        apply_coordinates(points, batches := data.batches[rows], coordinates, data.pool)
+        anchors = find_anchors(points, batches, parameters, rng, data.pool, reference, together=new.fitted)
+        H, embedding = new.collect(Placement(projector, coordinates, anchors, parameters.cell_width))
         coordinates = self.coordinates.for_batches(np.append(np.arange(len(self.groups)), counterparts))
         groups = np.append(self.groups, np.full(len(counterparts), np.bincount(self.groups).argmax()))
         anchors = self.anchors.followed_by(anchors)
@@ -77,38 +78,32 @@ def embed(
     fit: Factorised, design: Design, parameters: Parameters
 ) -> tuple[NDArray[np.float32], NDArray[np.float32], AnchoredAlignment]:
     """Return H, the aligned embedding, and what places new cells in it."""
-    data, batches, pool = fit.data, fit.data.batches, fit.data.pool
+    data, pool = fit.data, fit.data.pool
     # A query has only its anchors to guard it. Here the genes say what may be joined, and the noise how far.
     # The genes cannot compare assays, so those keep the guard against sliding.
     fitting = replace(parameters, enough_diversity=0, sliding=parameters.sliding if data.assays.any() else np.inf)
     bases, gene_weights, baseline, comparable, drawn = _find_axes(fit, design, fitting)
-    H, embedding = fit.collect(Projector(bases, data.assays, parameters.coverage_ridge, gene_weights, baseline).project)
+    projector = Projector(bases, data.assays, parameters.coverage_ridge, gene_weights, baseline)
+    rows, points = project_sample(fit, projector, parameters, None if design.labels is None else drawn)
+    batches, labels = data.batches[rows], None if design.labels is None else design.labels[rows]
+    even = np.searchsorted(rows, even_rows(data.batches, data.assays, parameters))
+    coordinates = fit_coordinates(points[even], batches[even], data.assays, parameters)
+    if labels is not None:
+        own = np.searchsorted(rows, drawn)
+        trial, rules = points[own], JoinRules(comparable, labels[own])
+        anchors = _align(trial, batches[own], coordinates, rules, replace(design, strength=1), fitting, pool)
+        apply_anchors(trial, batches[own], anchors, fitting, pool)
+        axes = discriminant_axes(trial, labels[own], parameters.label_stretch)
+        coordinates = fit_coordinates(points[even], batches[even], data.assays, parameters, axes)
+    rules = JoinRules(comparable, labels)
+    anchors = _align(points, batches, coordinates, rules, design, fitting, pool)
+    del points
+    H, embedding = fit.collect(Placement(projector, coordinates, anchors, parameters.cell_width))
     data.release()
-    coordinates, evidence = (
-        fit_coordinates(embedding, batches, data.assays, parameters),
-        JoinRules(comparable, design.labels),
+    alignment = AnchoredAlignment(
+        bases, gene_weights, baseline, coordinates, anchors, rules.groups, parameters, design.conditions
     )
-    if design.labels is not None:
-        points, labels = embedding[drawn], design.labels[drawn]
-        _align(
-            points,
-            batches[drawn],
-            coordinates,
-            JoinRules(comparable, labels),
-            replace(design, strength=1),
-            fitting,
-            pool,
-        )
-        axes = discriminant_axes(points, labels, parameters.label_stretch)
-        coordinates = fit_coordinates(embedding, batches, data.assays, parameters, axes)
-    anchors = _align(embedding, batches, coordinates, evidence, design, fitting, pool)
-    return (
-        H,
-        embedding,
-        AnchoredAlignment(
-            bases, gene_weights, baseline, coordinates, anchors, evidence.groups, parameters, design.conditions
-        ),
-    )
+    return H, embedding, alignment
 
 
 def _align(
@@ -120,12 +115,10 @@ def _align(
     parameters: Parameters,
     pool: Pool,
 ) -> Anchors:
-    """Replace projections by aligned coordinates."""
+    """Replace projections by coordinates, and return the anchors that align those."""
     apply_coordinates(points, batches, coordinates, pool)
     anchors = find_anchors(points, batches, parameters, np.random.default_rng(0), pool, evidence=evidence)
-    anchors = estimate_shifts(points, batches, anchors, evidence, design, parameters, pool)
-    apply_anchors(points, batches, anchors, parameters, pool)
-    return anchors
+    return estimate_shifts(points, batches, anchors, evidence, design, parameters, pool)
 
 
 def _find_axes(fit: Factorised, design: Design, parameters: Parameters) -> tuple[NDArray, ...]:

@@ -54,7 +54,8 @@ def fit_gene_effects(
     """
     n_cells, totals = sample.sizes[:, None].astype(np.float32), sample.gene_sums(membership).T
     observed, sizes = sample.means * n_cells, group_sums(membership, sample.batches) + np.float32(1e-6)
-    dispersion = np.maximum(sample.power_sums(2) / observed.sum(axis=0).clip(1e-12), 1e-12).astype(np.float32)
+    squares = sample.moments[..., 1].sum(axis=0)
+    dispersion = np.maximum(squares / observed.sum(axis=0).clip(1e-12), 1e-12).astype(np.float32)
     ratios, say = np.ones_like(observed), n_cells * measured
     if groups is None:
         groups, ratios = (

@@ -41,6 +41,8 @@ class Parameters:
     """Genes whose roots differ by more are on in one population and off in the other, as batches rarely make them."""
     marker_share: float = 0.55
     """Populations are different types if such genes make this much of their difference. Batches mostly stay below."""
+    alike_contrasts: float = 0.25
+    """Populations are common types if their means correlate so between two batches. Unrelated ones give about 0.1."""
     outlying: float = 4.2
     """The deviations of the bulk of the genes by which the markers of two near types stand out."""
     least_share: float = 0.08
@@ -81,6 +83,10 @@ class Parameters:
     """The batches that one is compared with in a round, which keeps the work linear in the batches."""
     rounds: int = 20
     """The anchors have settled by then."""
+    leading_batches: int = 64
+    """Of more batches, only so many align with each other. The rest follow those."""
+    following_rounds: int = 10
+    """Few are needed, since the leaders have settled."""
     rigid_rounds: int = 3
     """Whole batches move first, so that local matches start near their counterparts."""
     weight_rounds: int = 6

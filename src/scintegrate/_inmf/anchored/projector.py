@@ -50,7 +50,7 @@ class Projector:
             np.concatenate([squared_norms(rows[0], rows[1], rows[2], gain) for _, rows in parts]) / coverage
         )
         weights = (1 / np.where(lengths > 0, lengths, np.inf)).astype(np.float32)[:, None]
-        projected = project(parts, padded(table), gain, block.n_cells)[:, : basis.shape[1]] * weights
+        projected = project(parts, padded(table), gain, len(weights))[:, : basis.shape[1]] * weights
         if coverage < 1:
             projected -= (self.baseline * seen).astype(np.float32) @ table
         return UnitRows(projected, parts, gain, weights)

@@ -96,4 +96,5 @@ def _padding(detecting: NDArray, n_cells: int, rates: NDArray, variability: NDAr
     # The batch is padded. A zero is padding if that is likelier than a zero from a gene that varies as the others do.
     ratios = np.quantile(detecting[seen] / expected[seen], np.linspace(0.01, 0.99, 25)) if seen.any() else np.ones(1)
     padded_share = n_zeros / len(steady)
-    return zero & (padded_share > (1 - padded_share) * np.exp(-np.outer(expected, ratios)).mean(axis=1))
+    zero[zero] = padded_share > (1 - padded_share) * np.exp(-np.outer(expected[zero], ratios)).mean(axis=1)
+    return zero

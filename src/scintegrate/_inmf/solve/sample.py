@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ..._numerics.groups import row_positions
+from ..._numerics.groups import take_rows
 from ..._numerics.products import Table
 from ..._numerics.threads import Pool
 from .problem import Block, Cells, Job, Problem
@@ -41,10 +41,10 @@ class _Draw(Job):
             chance = np.minimum(1, self.size * (even + by_norm) / 3 + (self.size >= n_cells.sum()))
             allowed = True if self.among is None else self.among[block.cells[place]]
             drawn = np.flatnonzero((rng.random(len(chance)) < chance) & allowed)
-            pointers, positions = row_positions(indptr, drawn)
+            pointers, genes, values = take_rows(indptr, genes, values, drawn)
             lengths = np.diff(pointers)
             weights = np.repeat((chance[drawn] ** -0.5).astype(np.float32), lengths)
-            parts.append((lengths, genes[positions], values[positions] * gain[genes[positions]] * weights))
+            parts.append((lengths, genes, values * gain.take(genes) * weights))
         lengths, genes, values = map(np.concatenate, zip(*parts, strict=True))
         return first, block.batch, lengths, genes, values
 

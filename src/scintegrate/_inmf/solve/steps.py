@@ -111,9 +111,12 @@ def solve_shared(problem: Problem, factors: Factors, sums: Sums, pool: Pool, exc
     if excluded is not None:
         cross[excluded] = -np.abs(cross).max()  # so steep a cost that the best value is zero
     W = np.zeros_like(factors.W)
-    for batches, genes in problem.patterns:
+    # Padded batches each lack other genes, which makes for thousands of patterns.
+    members = np.array([batches for batches, _ in problem.patterns], np.float32).reshape(-1, len(sums.A))
+    grams = np.tensordot(members, sums.A, 1)
+    for gram, (_, genes) in zip(grams, problem.patterns, strict=True):
         part = factors.W[genes]
-        _solve(sums.A[batches].sum(axis=0, dtype=float), cross[genes], part, problem.n_comps, _GENE_TOL)
+        _solve(gram, cross[genes], part, problem.n_comps, _GENE_TOL)
         W[genes] = part
     return W
 
