@@ -250,14 +250,14 @@ def peaks():
     genes = args.folder / "data" / "genes" / "genes_mm10.tsv.gz"
     si.tl.synmatch(mdata, links=si.pp.link_features(mdata, genes=genes))
     si.tl.link_peaks(mdata, genes=genes)
-    found["matched"] = si.get.peak_links(mdata, max_q=None)
+    found["matched"] = si.get.peak_links(mdata, fdr=None)
     for name, rng in {"true": 0, "true, other groups": 1, "shuffled": 0}.items():
         for adata in mdata.mod.values():
             adata.obs_names = adata.obs["pair_id"].astype(str).to_numpy()
         if name == "shuffled":
             mdata["atac"].obs_names = np.random.default_rng(0).permutation(mdata["atac"].obs_names)
         si.tl.link_peaks(mdata, genes=genes, paired=True, rng=rng)
-        found[name] = si.get.peak_links(mdata, max_q=None)
+        found[name] = si.get.peak_links(mdata, fdr=None)
     tables = {
         name: table.astype({"gene": str, "peak": str}).set_index(["gene", "peak"]) for name, table in found.items()
     }

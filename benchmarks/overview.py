@@ -1,66 +1,21 @@
-"""Clusters and a layout beside scanpy's and brisc's. Linux only. Needs harmonypy, and brisc for that peer.
+"""Clusters and a layout beside Leiden and UMAP on the graph of all cells, in the same embedding.
 
-    python benchmarks/overview.py ATLAS.h5ad [--only quality ours brisc scanpy]
+    python benchmarks/overview.py ATLAS.h5ad --rare TYPE
 
-The atlas is from make_atlas.py. `quality` first cuts the type that --rare names down to 0.1% of the cells.
+The atlas is from grow.py. The type that --rare names is first cut down to 0.1% of the cells.
 """
 
 import argparse
-import sys
 import time
 
 import numpy as np
 import scanpy as sc
 from anndata import AnnData
-from atlas import HARMONY
-from common import in_new_process, run_sections, show, timed, votes, warm
+from common import show, timed, votes
 from scipy.spatial import KDTree
 from sklearn.metrics import f1_score, normalized_mutual_info_score
 
 import scintegrate as si
-
-OURS = """
-import scintegrate as si
-adata = si.io.open({path!r})
-si.tl.inmf(adata, "batch")
-si.tl.cluster(adata)
-si.tl.layout(adata)
-"""
-SCANPY = (
-    HARMONY.replace("harmonypy.run", "result = harmonypy.run")
-    + """
-import numpy as np
-corrected = np.asarray(result.Z_corr)
-adata.obsm["X_harmony"] = corrected if len(corrected) == adata.n_obs else corrected.T
-sc.pp.neighbors(adata, use_rep="X_harmony")
-sc.tl.leiden(adata, flavor="igraph", n_iterations=2)
-sc.tl.umap(adata)
-"""
-)
-BRISC = """
-from brisc import SingleCell
-cells = SingleCell({path!r}).skip_qc().hvg(batch_column="batch").normalize().pca(num_PCs=30)
-cells = cells.harmonize(batch_column="batch").neighbors(PC_key="harmony").shared_neighbors().cluster()
-cells.pacmap(PC_key="harmony")
-"""
-
-
-def whole_process(name, code, options, python=sys.executable):
-    warm(options.atlas)
-    seconds, peak, _ = in_new_process(code.format(path=options.atlas), python=python)
-    show(name, seconds=seconds, GiB=peak)
-
-
-def ours(options):
-    whole_process("scintegrate", OURS, options)
-
-
-def brisc(options):
-    whole_process("brisc", BRISC, options, options.brisc_python)
-
-
-def scanpy(options):
-    whole_process("scanpy + harmonypy", SCANPY, options)
 
 
 def plane_vote(layout, labels):
@@ -69,7 +24,6 @@ def plane_vote(layout, labels):
 
 
 def quality(options):
-    """Against Leiden and UMAP on the graph of all cells, in the same embedding."""
     si.tl.inmf(adata := si.io.open(options.atlas), "batch")
     points, labels = adata.obsm["X_inmf"], adata.obs["cell_type"].to_numpy(str)
     rare = options.rare
@@ -110,7 +64,6 @@ def quality(options):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("atlas")
-    parser.add_argument("--rare", default="B")
+    parser.add_argument("--rare", required=True)
     parser.add_argument("--seeds", type=int, default=3)
-    parser.add_argument("--brisc-python", default=sys.executable, help="a Python that has brisc")
-    run_sections(parser, [quality, ours, brisc, scanpy])
+    quality(parser.parse_args())

@@ -161,15 +161,15 @@ def test_bad_requests(monkeypatch):
 
 def test_by_label_names_what_went_wrong():
     adata = blobs(1500, n_labels=5, n_batches=3, gap=10)
-    assert si.metrics.by_label(adata, "label", embedding="X_good", batch_key="batch").query("merged | unmixed").empty
+    assert si.metrics.by_label(adata, "label", use_rep="X_good", batch_key="batch").query("merged | unmixed").empty
     label, X = adata.obs["label"].to_numpy(), adata.obsm["X_good"]
     X[label == "a"] = adata.obsm["X_pca"][label == "a"]
     X[label == "b"] += 10 * (np.eye(6)[2] - np.eye(6)[1])
-    report = si.metrics.by_label(adata, "label", embedding="X_good", batch_key="batch")
+    report = si.metrics.by_label(adata, "label", use_rep="X_good", batch_key="batch")
     assert list(report.index[report["unmixed"]]) == ["a"]
     assert report.loc[report["merged"], "other"].to_dict() == {"b": "c", "c": "b"}
     # Types that were never apart have not been merged.
-    assert not si.metrics.by_label(adata, "label", embedding="X_good", unintegrated_key="X_good", batch_key="batch")[
+    assert not si.metrics.by_label(adata, "label", use_rep="X_good", unintegrated_key="X_good", batch_key="batch")[
         "merged"
     ].any()
 
@@ -178,7 +178,7 @@ def test_mixing_sees_two_camps_of_batches():
     adata = blobs(3000, n_labels=1, n_batches=20)
     adata.obsm["X_good"][1500:, 5] += 20
     adata.obs["camp"] = np.arange(3000) // 1500
-    options = {"embedding": "X_good", "batch_key": "batch"}
+    options = {"use_rep": "X_good", "batch_key": "batch"}
     assert si.metrics.mixing_by_cluster(adata, "label", **options)["mixing"].item() == pytest.approx(9 / 19, abs=0.01)
     camps = si.metrics.mixing_by_cluster(adata, "camp", **options)
     assert camps["evenness"].tolist() == pytest.approx([np.log(10) / np.log(20)] * 2)

@@ -37,7 +37,7 @@ def cells():
 def test_the_page_is_whole_and_says_what_happened(cells, tmp_path):
     si.tl.inmf(cells, "batch", n_comps=6)
     cells.obs["leiden"], before = "from another analysis", set(cells.uns)
-    si.pl.report(cells, tmp_path / "a.html", cluster_key="cell_type", title=NAME)
+    si.pl.report(cells, tmp_path / "a.html", groupby="cell_type", title=NAME)
     page = Page(tmp_path / "a.html")
     assert [source[:15] for source in page.sources] == ["data:image/png;"] * 2
     assert f"Cluster type2 is 100% from {NAME!r}" in page.text

@@ -48,3 +48,14 @@ def test_transfer_finds_the_only_matched_target():
     assert "cell_type_transferred" in mdata["third"].obs
     with pytest.raises(ValueError, match="matching_key needs"):
         si.tl.transfer(mdata, "cell_type", source="rna", use_rep="X_other", matching_key="other")
+
+
+def test_unknown_is_no_label():
+    partners = []
+    for placeholder in (None, "Unknown"):
+        mdata = si.datasets.simulate_modalities(120, n_types=3)
+        for adata in mdata.mod.values():
+            adata.obs["hint"] = [label if row < 30 else placeholder for row, label in enumerate(adata.obs["cell_type"])]
+        si.tl.synmatch(mdata, label_key="hint")
+        partners.append(mdata["rna"].obs["synmatch_partner"])
+    assert partners[0].equals(partners[1])

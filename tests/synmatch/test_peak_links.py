@@ -16,7 +16,7 @@ def linked():
 
 
 def test_peaks_beyond_the_links_are_found_and_unrelated_ones_are_not(linked):
-    tested = si.get.peak_links(linked, max_q=None)
+    tested = si.get.peak_links(linked, fdr=None)
     by_distance = tested.groupby(tested["distance"].round(-4))["z"].mean()
     assert by_distance[30_000] > 1.5
     assert abs(by_distance[60_000]) < 0.3
@@ -41,18 +41,18 @@ def test_shuffled_pairs_give_no_links(linked):
     atac.obs_names = rna.obs_names
     si.tl.link_peaks(mdata := md.MuData({"rna": rna, "atac": atac}), paired=True)
     assert len(si.get.peak_links(mdata)) <= 1
-    assert (si.get.peak_links(mdata, max_q=None)["p_value"] < 0.05).mean() < 0.07
+    assert (si.get.peak_links(mdata, fdr=None)["p_value"] < 0.05).mean() < 0.07
 
 
 def test_saving_export_and_plot(linked, tmp_path):
     si.io.write(linked, tmp_path / "out.h5mu")
-    links = si.get.peak_links(loaded := md.read_h5mu(tmp_path / "out.h5mu"), max_q=0.5)
-    si.io.write_peak_links(loaded, tmp_path / "links.bedpe", max_q=0.5)
+    links = si.get.peak_links(loaded := md.read_h5mu(tmp_path / "out.h5mu"), fdr=0.5)
+    si.io.write_peak_links(loaded, tmp_path / "links.bedpe", fdr=0.5)
     lines = pd.read_csv(tmp_path / "links.bedpe", sep="\t", header=None)
     assert len(lines) == len(links) > 0
     assert set(lines[0] + ":" + lines[1].astype(str) + "-" + lines[2].astype(str)) == set(links["peak"])
     assert (lines[5] == linked["rna"].var.loc[lines[6], "start"].to_numpy()).all()
-    ax = si.pl.peak_links(loaded, gene := links["gene"][0], max_q=0.5, show=False)
+    ax = si.pl.peak_links(loaded, gene := links["gene"][0], fdr=0.5, show=False)
     assert len(ax.lines) == 2 + (links["gene"] == gene).sum()
     with pytest.raises(ValueError, match="data file"):
         si.io.write_peak_links(loaded, tmp_path / "out.h5mu")

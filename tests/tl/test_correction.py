@@ -229,7 +229,7 @@ def test_by_label_sees_a_part_of_a_label_being_absorbed():
     before, labels = rng.normal(size=(3000, 3)) + 20 * np.eye(3)[parts], np.where(parts == 2, "tumour", "healthy")
     obs = pd.DataFrame({"batch": (parts == 2).astype(str), "label": labels}, np.arange(3000).astype(str))
     adata = ad.AnnData(obs=obs, obsm={"X_pca": before, "X_after": before + np.outer(parts == 1, [0, -20, 20])})
-    report = si.metrics.by_label(adata, "label", embedding="X_after", batch_key="batch")
+    report = si.metrics.by_label(adata, "label", use_rep="X_after", batch_key="batch")
     assert report.loc["healthy", "absorbed"] == pytest.approx(0.3, abs=0.01)
     assert report.loc["healthy", ["merged", "other"]].tolist() == [True, "tumour"]
 

@@ -15,6 +15,13 @@ from .embeddings import read_embedding
 from .inmf import DEFAULT_KEY, StoredResult
 from .model import is_model_entry
 
+_PLACEHOLDERS = ["", "unknown", "unlabeled", "unlabelled", "unassigned", "nan", "na", "none", "-1"]
+
+
+def are_placeholders(labels: pd.Index) -> NDArray[np.bool_]:
+    """Mark the texts that say that a cell has no label."""
+    return np.asarray(labels.astype(str).str.strip().str.lower().isin(_PLACEHOLDERS))
+
 
 def fit_params(data: Data, key: str = DEFAULT_KEY) -> Mapping[str, Any]:
     """Return the parameters of a stored fit, or nothing if there is none."""

@@ -10,6 +10,7 @@ import pandas as pd
 from anndata import AnnData
 from mudata import MuData
 
+from .cells import are_placeholders
 from .checks import check_key, listed
 from .representations import stored_representation
 
@@ -112,7 +113,7 @@ def _column_names(adata: AnnData, key: str) -> pd.Index | None:
 def label_codes(
     mdata: MuData, pair: tuple[str, str], keys: PerModality, argument: str
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Return both modalities' labels as codes of one list. Missing and empty labels are -1."""
+    """Return both modalities' labels as codes of one list. Missing ones are -1, as are a hint's placeholders."""
     columns = []
     for name, key in zip(pair, _for_both(argument, keys, pair, mdata), strict=True):
         check_key(key, mdata.mod[name].obs.columns, f"mdata[{name!r}].obs")
@@ -123,6 +124,8 @@ def label_codes(
         for _, labels in columns
     ]
     known = pd.Index(texts[0] + texts[1]).unique().drop("", errors="ignore")
+    if argument == "label_key":
+        known = known[~are_placeholders(known)]
     first, second = (
         np.append(known.get_indexer(text), -1)[codes] for (codes, _), text in zip(columns, texts, strict=True)
     )

@@ -106,16 +106,16 @@ def check_key_is_free(mdata: MuData, key: str) -> None:
         raise ValueError(f"mdata.uns[{key!r}] holds something else. Pass another key_added.")
 
 
-def load_peak_links(mdata: MuData, key: str, max_q: float | None) -> pd.DataFrame:
+def load_peak_links(mdata: MuData, key: str, fdr: float | None) -> pd.DataFrame:
     """Return a copy of the table, or of its links up to this q-value."""
     check_mudata(mdata)
     if not _is_ours(entry := mdata.uns.get(key)):
         raise KeyError(f"mdata.uns[{key!r}] holds no links between peaks and genes. Run si.tl.link_peaks first.")
     if entry["version"] > _VERSION:
         raise ValueError(f"mdata.uns[{key!r}] was written by a newer scintegrate. Upgrade to read it.")
-    if max_q is not None and not 0 <= max_q <= 1:
-        raise ValueError(f"max_q must be from 0 to 1, or None, but is {max_q!r}.")
-    return entry["table"][entry["table"]["q_value"] <= (1 if max_q is None else max_q)].reset_index(drop=True)
+    if fdr is not None and not 0 <= fdr <= 1:
+        raise ValueError(f"fdr must be from 0 to 1, or None, but is {fdr!r}.")
+    return entry["table"][entry["table"]["q_value"] <= (1 if fdr is None else fdr)].reset_index(drop=True)
 
 
 def _is_ours(entry: Any) -> bool:

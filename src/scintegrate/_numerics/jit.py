@@ -25,7 +25,8 @@ def kernel(function: Function) -> Function:
 
     Sums may be reordered so that they vectorise. NaN and infinity keep their meaning.
     """
-    compiled = numba.njit(nogil=True, error_model="numpy", fastmath={"reassoc", "contract", "nsz"})(function)
+    fastmath = {"reassoc", "contract", "nsz"}
+    compiled = numba.njit(nogil=True, no_cfunc_wrapper=True, error_model="numpy", fastmath=fastmath)(function)
     try:
         compiled._cache = _KernelCache(function)
     except Exception as error:  # noqa: BLE001  # no writable folder, no source file, or another layout of numba

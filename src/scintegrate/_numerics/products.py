@@ -31,7 +31,8 @@ def padded(array: NDArray) -> Table:
 
 
 def _panel_kernel(width: int) -> Callable[..., None]:
-    @numba.njit(nogil=True)
+    # Only kernels call it, and wrappers are slow to compile.
+    @numba.njit(no_cpython_wrapper=True, no_cfunc_wrapper=True)
     def panel(
         bounds: NDArray, genes: NDArray, values: NDArray, by_gene: Table, by_cell: Table, first: int, to_cells: bool
     ) -> None:

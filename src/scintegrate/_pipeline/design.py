@@ -6,7 +6,7 @@ from numpy.typing import NDArray
 from pandas.api.types import union_categoricals
 
 from .._annotated.batches import Batches, BatchKey, batch_labels, key_list
-from .._annotated.cells import batches_of, labels_of
+from .._annotated.cells import are_placeholders, batches_of, labels_of
 from .._annotated.checks import listed
 from .._annotated.counts import Counts, Data
 from .._annotated.inmf import StoredResult
@@ -14,7 +14,6 @@ from .._inmf.design import Conditions, Design
 from .._warnings import warn
 from .options import Options
 
-_NO_LABEL = ["", "unknown", "unlabeled", "unlabelled", "unassigned", "nan", "na", "none", "-1"]
 _MOST_LABELS = 1000
 
 
@@ -89,7 +88,7 @@ def _labels(counts: Counts, key: str) -> NDArray[np.int32]:
     """Return each cell's label, or -1 if it has none. Some objects of several may lack the column."""
     having = [member for member in counts.members if key in member.adata.obs.columns] or counts.members
     labels = labels_of({place: member.adata for place, member in enumerate(having)}, key)
-    known = np.append(~labels.categories.str.strip().str.lower().isin(_NO_LABEL), False)
+    known = np.append(~are_placeholders(labels.categories), False)
     if not 0 < known.sum() <= _MOST_LABELS:
         raise ValueError(f"obs[{key!r}] has {known.sum()} labels, and label_key needs from 1 to {_MOST_LABELS:,}.")
     codes = np.full(len(counts.batches.codes), -1, np.int32)

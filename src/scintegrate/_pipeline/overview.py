@@ -20,16 +20,16 @@ _LEAST_DETECTED = 0.2
 
 
 def clusters_and_layout(
-    data: Data, points: NDArray[np.float32], cluster_key: str | None, basis: str | None, pool: Pool
+    data: Data, points: NDArray[np.float32], groupby: str | None, basis: str | None, pool: Pool
 ) -> tuple[pd.Categorical, NDArray[np.float32]]:
     """Return those that are named, or else stored ones of this very embedding, or else new ones."""
     source = fingerprint(points)
-    cluster_key, stored = cluster_key or find_stored(data, source, layout=False), find_stored(data, source, layout=True)
+    groupby, stored = groupby or find_stored(data, source, layout=False), find_stored(data, source, layout=True)
     basis = basis or (stored and embedding_key(stored))
-    if cluster_key is None:
+    if groupby is None:
         clusters = as_clusters(cluster_cells(points, [1.0], CLUSTERED_CELLS, np.random.default_rng(0), pool)[0])
     else:
-        clusters = labels_of(data, cluster_key)
+        clusters = labels_of(data, groupby)
     if basis:
         return clusters, embedding_of(data, basis)[:, :2]
     return clusters, umap_layout(points, LAID_OUT_CELLS, np.random.default_rng(0), pool)

@@ -156,14 +156,14 @@ def _stacked(tables: list[pd.DataFrame], column: str) -> pd.Series:
     return pd.Series(pd.Categorical.from_codes(np.concatenate(codes), categories))
 
 
-def peak_links(mdata: MuData, *, max_q: float | None = 0.05, key: str = PEAK_LINKS) -> pd.DataFrame:
+def peak_links(mdata: MuData, *, fdr: float | None = 0.05, key: str = PEAK_LINKS) -> pd.DataFrame:
     """Return the links between peaks and genes, the most significant first.
 
     Parameters
     ----------
     mdata
         After :func:`scintegrate.tl.link_peaks`.
-    max_q
+    fdr
         The false discovery rate up to which links are kept. `None` keeps every pair that was tested.
     key
         The `key_added` of the links.
@@ -178,6 +178,6 @@ def peak_links(mdata: MuData, *, max_q: float | None = 0.05, key: str = PEAK_LIN
     >>> mdata = si.datasets.simulate_counts(900, ("rna", "atac"))
     >>> si.tl.synmatch(mdata)
     >>> si.tl.link_peaks(mdata)
-    >>> tested = si.get.peak_links(mdata, max_q=None)
+    >>> tested = si.get.peak_links(mdata, fdr=None)
     """
-    return load_peak_links(mdata, key, max_q)
+    return load_peak_links(mdata, key, fdr)

@@ -10,7 +10,7 @@ from ._replace import replacing
 
 
 def write_peak_links(
-    mdata: MuData, path: str | os.PathLike[str], *, max_q: float | None = 0.05, key: str = DEFAULT_KEY
+    mdata: MuData, path: str | os.PathLike[str], *, fdr: float | None = 0.05, key: str = DEFAULT_KEY
 ) -> None:
     """Write the result of :func:`scintegrate.tl.link_peaks` as BEDPE, which genome browsers draw as arcs.
 
@@ -18,7 +18,7 @@ def write_peak_links(
 
     Parameters
     ----------
-    mdata, max_q, key
+    mdata, fdr, key
         As for :func:`scintegrate.get.peak_links`.
     path
         The file, usually ending in `.bedpe`. One that exists is replaced once the new one is whole.
@@ -32,7 +32,7 @@ def write_peak_links(
     """
     if os.fspath(path).lower().rstrip("/").endswith((".h5mu", ".h5ad", ".h5", ".zarr")):
         raise ValueError(f"{path} is named like a data file, and would be replaced by text. End the name in .bedpe.")
-    links = load_peak_links(mdata, key, max_q).sort_values(["chrom", "start", "tss"])
+    links = load_peak_links(mdata, key, fdr).sort_values(["chrom", "start", "tss"])
     names = links["gene"].astype(str).str.replace(r"\s", "_", regex=True)
     columns = [links["chrom"], links["start"], links["end"], links["chrom"], links["tss"], links["tss"] + 1, names]
     with replacing(path) as new:

@@ -16,9 +16,9 @@ from .._pipeline.scoring import choose_cells, find_fit, label_report, mixing_tab
 
 def mixing_by_cluster(
     data: Data,
-    cluster_key: str,
+    groupby: str,
     *,
-    embedding: str | None = None,
+    use_rep: str | None = None,
     batch_key: BatchKey = None,
     max_cells: int | None = 30_000,
     n_jobs: int | None = None,
@@ -31,9 +31,9 @@ def mixing_by_cluster(
     ----------
     data, batch_key, max_cells, n_jobs, rng, key
         As for :func:`integration`.
-    cluster_key
+    groupby
         An `obs` column, such as `"leiden"`.
-    embedding
+    use_rep
         An `obsm` key, by default that of the fit.
 
     Returns
@@ -52,23 +52,23 @@ def mixing_by_cluster(
     >>> bool(si.metrics.mixing_by_cluster(adata, "cell_type")["evenness"].min() > 0.9)
     True
     """
-    key, batch_key = find_fit(data, key, batch_key, [embedding])
-    scored = choose_cells(data, batch_key, cluster_key, max_cells, rng)
+    key, batch_key = find_fit(data, key, batch_key, [use_rep])
+    scored = choose_cells(data, batch_key, groupby, max_cells, rng)
     with thread_pool(n_jobs) as pool:
-        table = mixing_table(embedding_of(data, embedding or embedding_key(key), scored.rows), scored, pool)
+        table = mixing_table(embedding_of(data, use_rep or embedding_key(key), scored.rows), scored, pool)
     counts = scored.composition()
     table["top_batch"] = scored.batches.names[counts.argmax(axis=1)]
     table["top_share"] = counts.max(axis=1) / counts.sum(axis=1)
     rates = counts / np.bincount(scored.batches.codes)
     table["evenness"] = entropy(rates, axis=1, base=rates.shape[1]) if rates.shape[1] > 1 else np.nan
-    return scored.describe(table.rename_axis(cluster_key))
+    return scored.describe(table.rename_axis(groupby))
 
 
 def by_label(
     data: Data,
     label_key: str,
     *,
-    embedding: str | None = None,
+    use_rep: str | None = None,
     batch_key: BatchKey = None,
     unintegrated_key: str | None = None,
     layer: str | None = None,
@@ -83,7 +83,7 @@ def by_label(
     ----------
     data, label_key, batch_key, unintegrated_key, layer, max_cells, n_jobs, rng, key
         As for :func:`integration`.
-    embedding
+    use_rep
         An `obsm` key, by default that of the fit.
 
     Returns
@@ -115,9 +115,9 @@ def by_label(
     >>> si.metrics.by_label(adata, "cell_type").query("merged or unmixed").empty
     True
     """
-    key, batch_key = find_fit(data, key, batch_key, [embedding])
+    key, batch_key = find_fit(data, key, batch_key, [use_rep])
     scored = choose_cells(data, batch_key, label_key, max_cells, rng)
-    points = embedding_of(data, embedding or embedding_key(key), scored.rows)
+    points = embedding_of(data, use_rep or embedding_key(key), scored.rows)
     earlier = unintegrated(data, scored.batches, scored.rows, unintegrated_key, layer, n_jobs, key)
     with thread_pool(n_jobs) as pool:
         table = label_report(points, earlier, scored, pool)

@@ -21,7 +21,7 @@ _LEAST_CELLS = 10
 
 def integration(
     data: Data,
-    embeddings: str | Sequence[str] | None = None,
+    use_rep: str | Sequence[str] | None = None,
     *,
     batch_key: BatchKey = None,
     label_key: str | None = None,
@@ -43,7 +43,7 @@ def integration(
     ----------
     data
         An AnnData, in memory or backed, or a MuData or mapping whose objects share the embeddings.
-    embeddings
+    use_rep
         One or more `obsm` keys, from any method. By default, that of the fit.
     batch_key
         The `obs` column, or columns, of batches. By default, those of the fit.
@@ -71,7 +71,7 @@ def integration(
         A seed or a generator, for the sample.
     key
         The `key_added` of the fit that gives these defaults. Left out, it is the fit that made the first of
-        `embeddings`, or else `"inmf"` or the only one.
+        `use_rep`, or else `"inmf"` or the only one.
 
     Returns
     -------
@@ -94,9 +94,9 @@ def integration(
     >>> list(table.columns)
     ['clisi', 'ilisi', 'bio', 'batch', 'total', 'fraction_scored']
     """
-    keys = [embeddings] if isinstance(embeddings, str) else [] if embeddings is None else list(embeddings)
-    if not keys and embeddings is not None:
-        raise ValueError("Name at least one obsm key in embeddings.")
+    keys = [use_rep] if isinstance(use_rep, str) else [] if use_rep is None else list(use_rep)
+    if not keys and use_rep is not None:
+        raise ValueError("Name at least one obsm key in use_rep.")
     key, batch_key = find_fit(data, key, batch_key, keys)
     names = _chosen_metrics(metrics, label_key, cell_cycle_keys)
     generator = np.random.default_rng(rng)

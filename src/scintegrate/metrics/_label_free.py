@@ -20,7 +20,7 @@ _SMALLEST_BATCH = 20
 
 def alignment(
     data: Data,
-    embedding: str | None = None,
+    use_rep: str | None = None,
     *,
     batch_key: BatchKey = None,
     n_neighbors: int | None = None,
@@ -37,7 +37,7 @@ def alignment(
     ----------
     data, batch_key, n_jobs, rng, key
         As for :func:`integration`.
-    embedding
+    use_rep
         An `obsm` key, by default that of the fit.
     n_neighbors
         By default 1% of the sampled cells, from 10 to 100.
@@ -51,8 +51,8 @@ def alignment(
     """
     if n_neighbors is not None:
         check_count("n_neighbors", n_neighbors, most=MOST_NEIGHBORS)
-    key, batch_key = find_fit(data, key, batch_key, [embedding])
-    batches, points = batches_of(data, batch_key), embedding_of(data, embedding or embedding_key(key))
+    key, batch_key = find_fit(data, key, batch_key, [use_rep])
+    batches, points = batches_of(data, batch_key), embedding_of(data, use_rep or embedding_key(key))
     sizes = np.bincount(batches.codes)
     # One stray batch would otherwise shrink the sample of all the others.
     usable = sizes >= min(_SMALLEST_BATCH, float(np.median(sizes)))
@@ -70,7 +70,7 @@ def alignment(
 
 def agreement(
     data: Data,
-    embedding: str | None = None,
+    use_rep: str | None = None,
     *,
     batch_key: BatchKey = None,
     layer: str | None = None,
@@ -89,7 +89,7 @@ def agreement(
     ----------
     data, batch_key, layer, n_jobs, rng, key
         As for :func:`integration`.
-    embedding
+    use_rep
         An `obsm` key, by default that of the fit.
     n_neighbors
         The size of a neighbourhood.
@@ -105,8 +105,8 @@ def agreement(
     """
     check_count("n_neighbors", n_neighbors, most=MOST_NEIGHBORS)
     check_count("max_cells", max_cells)
-    key, batch_key = find_fit(data, key, batch_key, [embedding])
-    batches, points = batches_of(data, batch_key), embedding_of(data, embedding or embedding_key(key))
+    key, batch_key = find_fit(data, key, batch_key, [use_rep])
+    batches, points = batches_of(data, batch_key), embedding_of(data, use_rep or embedding_key(key))
     usable = np.bincount(batches.codes) > 2 * n_neighbors
     if not usable.any():
         warn(f"Agreement cannot be computed and will be NaN: no batch has over {2 * n_neighbors} cells.")

@@ -14,7 +14,7 @@ def peak_links(
     mdata: MuData,
     gene: str,
     *,
-    max_q: float = 0.05,
+    fdr: float = 0.05,
     key: str = DEFAULT_KEY,
     ax: Axes | None = None,
     show: bool | None = None,
@@ -24,7 +24,7 @@ def peak_links(
 
     Parameters
     ----------
-    mdata, max_q, key
+    mdata, fdr, key
         As for :func:`scintegrate.get.peak_links`.
     gene
         Its name in `var_names`.
@@ -41,7 +41,7 @@ def peak_links(
     tested = load_peak_links(mdata, key, None)
     check_key(gene, tested["gene"].unique(), "the genes that were tested")
     tested = tested[tested["gene"] == gene]
-    linked = tested["q_value"] <= max_q
+    linked = tested["q_value"] <= fdr
     (ax,) = panels(ax, (6.4, 3.2))
     ax.axhline(0, color="black", linewidth=0.6)
     ax.scatter(tested["distance"] / 1000, tested["correlation"], s=8, color="grey", linewidths=0)
@@ -51,7 +51,7 @@ def peak_links(
         ax.plot(*arc, "-o", color=BLUE if correlation > 0 else ORANGE, linewidth=0.9, markevery=[-1], markersize=4)
     ax.plot(0, 0, ">", color="black")
     marks = [Line2D([], [], marker="o", linestyle="", color=color, markersize=4) for color in (BLUE, ORANGE, "grey")]
-    names = [f"positive, q ≤ {max_q:g}", f"negative, q ≤ {max_q:g}", "not linked"]
+    names = [f"positive, q ≤ {fdr:g}", f"negative, q ≤ {fdr:g}", "not linked"]
     ax.legend(marks, names, frameon=False, fontsize=FONT, ncols=3, loc="lower left", bbox_to_anchor=(0, 1))
     start = f"{text(tested['chrom'].iloc[0])}:{tested['tss'].iloc[0] + 1:,}"
     ax.set(xlabel=f"kb downstream of the start of {text(gene)} ({start})", ylabel="correlation")

@@ -35,7 +35,7 @@ def report(
     path: str | os.PathLike[str],
     *,
     label_key: str | None = None,
-    cluster_key: str | None = None,
+    groupby: str | None = None,
     basis: str | None = None,
     title: str = "Integration report",
     warnings: Sequence[str] = (),
@@ -56,7 +56,7 @@ def report(
         Ends in `.html`.
     label_key
         An `obs` column of cell types, which is drawn too and names the clusters.
-    cluster_key, basis
+    groupby, basis
         An `obs` column of clusters, and an `obsm` key of a layout. By default they are those that
         :func:`~scintegrate.tl.cluster` and :func:`~scintegrate.tl.layout` made of this embedding, or else new ones.
     title
@@ -82,7 +82,7 @@ def report(
     points = embedding_of(data, embedding_key(key))
     with thread_pool(n_jobs) as pool:
         clusters, after = clusters_and_layout(
-            data, points, cluster_key, basis and basis_key(result.objects[0], basis), pool
+            data, points, groupby, basis and basis_key(result.objects[0], basis), pool
         )
         scored = Scored(batches, clusters, stratified_sample(clusters.codes, batches.codes, _CELLS_SCORED, rng))
         mixing = mixing_table(points[scored.rows], scored, pool)
@@ -90,7 +90,7 @@ def report(
         before = unintegrated(data, batches, rows, None, layer, n_jobs, key)
         before = umap_layout(before, _LAID_OUT_BEFORE, rng, pool)
     colorings = {"batch": (result.params["batch_key"], pd.Categorical.from_codes(batches.codes, batches.names))}
-    colorings |= {"cluster": (cluster_key or "cluster", clusters)} | (
+    colorings |= {"cluster": (groupby or "cluster", clusters)} | (
         {} if labels is None else {"label": (label_key, labels)}
     )
 
@@ -116,7 +116,7 @@ def report(
         element("p", COLUMNS),
         table(summary),
         element("h2", "Methods"),
-        element("p", methods(data, result, points, cluster_key, basis)),
+        element("p", methods(data, result, points, groupby, basis)),
     ]
     with replacing(path) as new:
         new.write_text(page(title, parts), encoding="utf-8")

@@ -59,7 +59,7 @@ def cautions(result: StoredResult) -> Iterator[str]:
         yield f"{n_empty:,} cells have no counts in the fitted genes, so their place means nothing."
 
 
-def methods(data: Data, result: StoredResult, points: NDArray, cluster_key: str | None, basis: str | None) -> str:
+def methods(data: Data, result: StoredResult, points: NDArray, groupby: str | None, basis: str | None) -> str:
     """Return a paragraph with the parameters and versions."""
     model, source, uns = result.model, fingerprint(points), objects_of(data)[0].uns
     values = f"Counts were normalised to a total of {model.target_sum:,g} a cell" + " and logged" * model.log
@@ -71,8 +71,8 @@ def methods(data: Data, result: StoredResult, points: NDArray, cluster_key: str 
         f"matrix factorisation in scintegrate {__version__} ({_versions('anndata', 'numpy', 'numba')}).",
         f"{values}, and {len(model.genes):,} genes were scaled and factorised "
         f"({_settings({**result.params, 'lam': f'{np.median(model.lam):g}'})}).",
-        f"Clusters are those of obs[{cluster_key!r}]."
-        if cluster_key not in (None, clusters)
+        f"Clusters are those of obs[{groupby!r}]."
+        if groupby not in (None, clusters)
         else _step(
             "Clusters are Leiden communities",
             "igraph",

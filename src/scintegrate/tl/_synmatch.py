@@ -67,8 +67,8 @@ def synmatch(
     known_pairs
         Hint: pairs of cell names, in the order of `modalities`. They stay partners, and guide the other cells.
     label_key
-        Hint: an `obs` column that labels some cells of both modalities, and is missing for the rest. Cells with
-        different labels are never partners.
+        Hint: an `obs` column that labels some cells of both modalities, and is missing or `"unknown"` for the rest.
+        Cells with different labels are never partners.
     shared_rep
         Hint: an `obsm` key whose columns mean the same in both modalities, such as the principal components of
         expression applied to gene activity. It may be noisy. The columns of two tables are matched by name.

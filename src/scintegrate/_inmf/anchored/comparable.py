@@ -91,7 +91,8 @@ class _Contrasts:
     ) -> None:
         # Every pair is compared, so many batches get their genes added up with random signs, which keeps products.
         width, rng = max(_LEAST_SKETCHED, _SKETCHED // len(members)), np.random.default_rng(0)
-        signs, sums = rng.choice(np.float32([-1, 1]), (sample.n_genes, 1)), rng.permutation(sample.n_genes) % width
+        signs = rng.choice(np.array([-1, 1], np.float32), (sample.n_genes, 1))
+        sums = rng.permutation(sample.n_genes) % width
 
         def describe(batch: int) -> tuple[NDArray, NDArray]:
             means = sample.matrix(members[batch]).T @ (membership[members[batch]] / effects.sizes[batch])
