@@ -1,15 +1,13 @@
-"""Time whole processes on large files. Linux only. Needs harmonypy and the dask extra.
+"""Time the fit on other storage, many batches, many features and Dask. Linux only. Needs the dask extra, and muon.
 
     python benchmarks/atlas.py FOLDER
 
-FOLDER holds atlases from make_atlas.py: a200k.h5ad, a1m.h5ad, a1m_gz.h5ad (--compression gzip), a1m_1000.h5ad
-(--batches 1000) and a4m.h5ad. With the shuffled copy that this makes and removes, they take 46 GB.
+Atlases are grown in FOLDER, as by scaling.py, and take 16 GB.
 """
 
 import argparse
 import os
 import threading
-from contextlib import ExitStack
 from pathlib import Path
 from unittest.mock import patch
 
@@ -17,107 +15,65 @@ import anndata as ad
 import numpy as np
 import psutil
 import scipy.sparse as sp
-from common import evict, in_new_process, neighbours, run_sections, show, timed, votes, warm
+from common import in_new_process, run_sections, show, timed, warm
+from grow import grow, simulated
 
 import scintegrate as si
-from scintegrate._blocks.reader import Reader
-from scintegrate._inmf.anchored import embedding
-from scintegrate._inmf.stages import Factorised
-from scintegrate._pipeline import integrate
-
-FIT = """
-import logging, sys, anndata, scintegrate as si
-logging.getLogger("scintegrate").setLevel(logging.INFO)
-logging.getLogger("scintegrate").addHandler(handler := logging.StreamHandler(sys.stdout))
-handler.addFilter(lambda record: "scratch" in record.msg)
-adata = anndata.read_h5ad({path!r}, backed="r")
-si.tl.inmf(adata, "batch", {options})
-print(len(adata.uns["inmf"]["objective"]), "passes")
-{after}
-"""
-HARMONY = """
-import harmonypy, scanpy as sc
-adata = sc.read_h5ad({path!r})
-sc.pp.normalize_total(adata, target_sum=1e4)
-sc.pp.log1p(adata)
-adata.X.indptr = adata.X.indptr.astype(adata.X.indices.dtype)
-sc.pp.highly_variable_genes(adata, n_top_genes=2000, batch_key="batch", subset=True)
-sc.pp.scale(adata, zero_center=False, max_value=10)
-sc.pp.pca(adata, 30, svd_solver="covariance_eigh")
-harmonypy.run_harmony(adata.obsm["X_pca"], adata.obs, "batch", verbose=False)
-"""
 
 
-def fit(name, path, options="", prepare=warm, after=""):
-    prepare(path)
-    seconds, peak, output = in_new_process(FIT.format(path=str(path), options=options, after=after))
-    show(name, seconds=seconds, GiB=peak, said=output.replace("\n", " "))
+def atlas(options, n_cells, n_batches=44, shuffle=False):
+    if not (path := options.folder / f"{n_cells}{f'_{n_batches}' * shuffle}.h5ad").exists():
+        grow(simulated(), path, n_cells, n_batches, shuffle=shuffle)
+    warm(path)
+    return path
 
 
-def million(options):
-    path = options.folder / "a1m.h5ad"
-    in_new_process(FIT.format(path=str(options.folder / "a200k.h5ad"), options="", after=""))  # compiles
-    for flavor in ("liger2", "anchored"):
-        fit(flavor, path, f"flavor={flavor!r}")
-    seconds, peak, _ = in_new_process(HARMONY.format(path=str(path)))
-    show("scanpy + harmonypy", seconds=seconds, GiB=peak)
-
-
-def cold(options):
-    fit("1M, cold, liger2", options.folder / "a1m.h5ad", "flavor='liger2'", evict)
-    fit("1M, cold", options.folder / "a1m.h5ad", prepare=evict)
-
-
-def four_million(options):
-    ends = options.folder / "ends.npz"
-    keep = "import numpy; rows = numpy.r_[:20000, -20000:0]; "
-    keep += f"numpy.savez({str(ends)!r}, adata.obsm['X_inmf'][rows], adata.obs['cell_type'].cat.codes.to_numpy()[rows])"
-    fit("4M, cold", options.folder / "a4m.h5ad", prepare=evict, after=keep)
-    points, types = np.load(ends).values()
-    ends.unlink()
-    for name, rows in (("first", slice(20000)), ("last", slice(20000, None))):
-        show(
-            f"4M, {name} cells",
-            vote_accuracy=np.mean(votes(types[rows], neighbours(points[rows])) == types[rows].astype(str)),
-        )
-
-
-def gzip(options):
-    fit("gzip", path := options.folder / "a1m_gz.h5ad")
-    code = f"import h5py; X = h5py.File({str(path)!r})['X']; [X[name][:].size for name in X]"
-    show("one h5py read", seconds=in_new_process(code)[0])
+def storage(options):
+    """The call alone, as the median of three."""
+    path = atlas(options, 200_000)
+    csc, zarr, gzip = (options.folder / name for name in ("csc.h5ad", "csr.zarr", "gzip.h5ad"))
+    if not gzip.exists():
+        adata = ad.read_h5ad(path)
+        si.io.write(ad.AnnData(adata.X.tocsc(), adata.obs, adata.var), csc)
+        si.io.write(adata, zarr)
+        si.io.write(adata, gzip, compression="gzip")
+    inputs = {"CSR": si.io.open(path), "CSC": si.io.open(csc), "zarr": si.io.open(zarr), "gzip": si.io.open(gzip)}
+    inputs["dask"] = ad.experimental.read_lazy(path.resolve())
+    runs = np.median([[timed(si.tl.inmf, adata, "batch")[0] for adata in inputs.values()] for _ in range(3)], axis=0)
+    for name, seconds in zip(inputs, runs, strict=True):
+        show(name, seconds=seconds, over_CSR=seconds / runs[0])
 
 
 def batches(options):
-    fit("1,000 batches", options.folder / "a1m_1000.h5ad")
-    shuffled = options.folder / "shuffled.h5ad"
-    try:
-        in_new_process(
-            f"import anndata, numpy; a = anndata.read_h5ad({str(options.folder / 'a1m_1000.h5ad')!r})\n"
-            "a.X.indptr = a.X.indptr.astype(a.X.indices.dtype)\n"
-            "rows = numpy.random.default_rng(0).permutation(a.n_obs)\n"
-            f"anndata.AnnData(a.X[rows], a.obs.iloc[rows], a.var).write_h5ad({str(shuffled)!r})"
-        )
-        fit("1,000 batches, shuffled", shuffled)
-    finally:
-        shuffled.unlink(missing_ok=True)
+    for name, settings in {"44 sorted batches": (), "1,000 shuffled batches": (1000, True)}.items():
+        path = atlas(options, 1_000_000, *settings)
+        seconds, peak, _ = in_new_process(f"import scintegrate as si; si.tl.inmf(si.io.open({str(path)!r}), 'batch')")
+        show(name, seconds=seconds, GiB=peak)
 
 
-def limit(options):
-    base = in_new_process(
-        f"import anndata, scintegrate.tl; a = anndata.read_h5ad({str(options.folder / 'a1m.h5ad')!r}, backed='r')"
-    )
-    show("before the call", GiB=base[1])
-    fit("memory_limit 1GiB", options.folder / "a1m.h5ad", "memory_limit='1GiB'")
+def peaks(n_cells, n_peaks, per_cell):
+    """Cells of five types, each of which favours its own peaks."""
+    rng, stride = np.random.default_rng(0), n_peaks // per_cell
+    favoured = rng.integers(stride, size=(5, per_cell))[np.arange(n_cells) % 5]
+    offsets = np.where(rng.random(favoured.shape) < 0.2, favoured, rng.integers(stride, size=favoured.shape))
+    columns = (np.arange(per_cell) * stride + offsets).astype(np.int32).ravel()
+    values = np.ones(len(columns), np.float32), columns, np.arange(n_cells + 1) * per_cell
+    return ad.AnnData(sp.csr_matrix(values, (n_cells, n_peaks)), {"batch": np.arange(n_cells) * 2 // n_cells})
+
+
+def lsi(options):
+    from muon import atac
+
+    adata = peaks(100_000, 100_000, 1000)
+    si.pp.lsi(adata[:2000].copy())
+    si.io.write(adata, path := options.folder / "peaks.h5ad")
+    show("pp.lsi", backed=timed(si.pp.lsi, si.io.open(path))[0], in_memory=timed(si.pp.lsi, adata)[0])
+    show("muon", seconds=timed(atac.pp.tfidf, adata)[0] + timed(atac.tl.lsi, adata)[0])
 
 
 def arithmetic(options):
     """Time a pass against its multiply-adds: two for each value and factor, and k^2 for each cell and gene."""
-    adata = ad.read_h5ad(options.folder / "a200k.h5ad", backed="r")[:100_000].to_memory()
-    rng, per_cell = np.random.default_rng(0), 1500
-    peaks = (np.arange(per_cell) * 133 + rng.integers(133, size=(20_000, per_cell))).astype(np.int32).ravel()
-    matrix = sp.csr_matrix((np.ones(len(peaks), np.float32), peaks, np.arange(20_001) * per_cell), (20_000, 200_000))
-    atac = ad.AnnData(matrix, {"batch": np.arange(20_000) // 10_000})
+    adata, atac = ad.read_h5ad(atlas(options, 100_000)), peaks(20_000, 200_000, 1500)
     for data, n_genes, k in ((adata, 2000, 30), (adata, 10_000, 30), (adata, 2000, 100), (atac, 200_000, 30)):
         si.pp.select_genes(data, "batch", flavor="liger", n_top_genes=n_genes)
         settings = {"flavor": "liger2", "n_comps": k, "tol": 0}
@@ -133,45 +89,17 @@ def arithmetic(options):
         )
 
 
-def costs(options):
-    """Time the stages of one fit."""
-    stages = {
-        Reader: ["moments", "cells"],
-        integrate: ["sample_start", "converge"],
-        Factorised: ["collect"],
-        embedding: ["_find_axes", "apply_coordinates", "find_anchors", "estimate_shifts", "apply_anchors"],
-    }
-    seconds = {}
-
-    def timing(function):
-        def call(*arguments, **settings):
-            seconds[function.__name__], result = timed(function, *arguments, **settings)
-            return result
-
-        return call
-
-    with ExitStack() as stack:
-        for owner, names in stages.items():
-            for name in names:
-                stack.enter_context(patch.object(owner, name, timing(getattr(owner, name))))
-        for name in ("a200k", "a1m", "a1m_1000"):
-            warm(path := options.folder / f"{name}.h5ad")
-            si.tl.inmf(adata := si.io.open(path), "batch")
-            show(name, passes=len(si.get.model(adata).objective), **seconds)
-
-
 def cluster(options):
     from distributed import Client, LocalCluster
 
-    warm(path := options.folder / "a1m.h5ad")
-    adata = si.io.open(path)
+    adata = si.io.open(path := atlas(options, 1_000_000))
     with (
         patch.dict(os.environ),  # Dask sets variables that would slow every later process
         LocalCluster(n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None) as workers,
         Client(workers) as client,
     ):
         for own in (None, client):
-            si.tl.inmf(si.io.open(options.folder / "a200k.h5ad"), "batch", client=own)
+            si.tl.inmf(si.io.open(atlas(options, 100_000)), "batch", client=own)
 
         def fit_warm(**settings):
             warm(path)
@@ -197,4 +125,4 @@ def cluster(options):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("folder", type=Path)
-    run_sections(parser, [million, limit, costs, cluster, arithmetic, batches, gzip, cold, four_million])
+    run_sections(parser, [storage, batches, arithmetic, lsi, cluster])

@@ -41,12 +41,6 @@ def warm(path):
             pass
 
 
-def evict(path):
-    with Path(path).open("rb") as file:
-        os.fsync(file.fileno())
-        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
-
-
 def scorer(folder, name="score_integration"):
     sys.path.insert(0, str(Path(folder) / "tools"))
     return importlib.import_module(name)

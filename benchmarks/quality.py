@@ -6,6 +6,7 @@ python benchmarks/quality.py SHARED
 import argparse
 import warnings
 from dataclasses import replace
+from itertools import combinations, product
 from pathlib import Path
 from unittest.mock import patch
 
@@ -94,6 +95,24 @@ def one_type(options):
             show(f"{task}, {name}", mixing=np.mean(batches[neighbours(embed(own))] != batches[:, None]) / chance)
 
 
+def pairs(options):
+    """Two batches of one type each, from each task's three largest batches and types: how often are they joined?"""
+    rows = []
+    for task in TASKS:
+        adata, labels = scorer(options.shared).load(path(options, task))
+        batches = adata.obs["batch"].to_numpy(dtype=str)
+        largest = [pd.Series(own[labels != "unknown"]).value_counts().index[:3] for own in (batches, labels)]
+        for chosen, types in product(combinations(largest[0], 2), product(largest[1], repeat=2)):
+            cells = [np.flatnonzero((batches == b) & (labels == t))[:300] for b, t in zip(chosen, types, strict=True)]
+            if min(sizes := [len(own) for own in cells]) >= 40:
+                side = np.repeat([0, 1], sizes)
+                foreign = np.mean(side[neighbours(embed(adata[np.concatenate(cells)].copy()))] != side[:, None])
+                rows.append((task, types[0] == types[1], foreign > side.var() * 2 / 4))  # a quarter of chance
+    table = pd.DataFrame(rows, columns=["task", "same type", "joined"])
+    for keys in (["same type", "task"], ["same type"]):
+        print(table.groupby(keys)["joined"].agg(["size", "mean"]).round(2).to_string(), flush=True)
+
+
 def isolated(options):
     """The scorer's `isolated`, without its other scores."""
     tool = scorer(options.shared)
@@ -153,4 +172,4 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("shared", type=Path, help="folder with data/ and tools/")
     parser.add_argument("--seeds", type=int, default=3, help="for the tasks and the isolated types")
-    run_sections(parser, [tasks, labelled, one_type, parts, trajectory, rare, isolated])
+    run_sections(parser, [tasks, labelled, one_type, pairs, parts, trajectory, rare, isolated])
