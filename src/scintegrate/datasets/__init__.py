@@ -1,6 +1,6 @@
 """Example data."""
 
-from ._batches import simulate_batches, simulate_trajectory
+from ._batches import simulate_batches, simulate_conditions, simulate_trajectory
 from ._counts import simulate_counts
 from ._modalities import simulate_modalities
 from ._real import kang_ifnb, snare_celllines
@@ -8,6 +8,7 @@ from ._real import kang_ifnb, snare_celllines
 __all__ = [
     "kang_ifnb",
     "simulate_batches",
+    "simulate_conditions",
     "simulate_counts",
     "simulate_modalities",
     "simulate_trajectory",

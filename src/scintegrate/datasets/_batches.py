@@ -69,10 +69,44 @@ def simulate_batches(
             for own, size in zip(edges, sizes, strict=True)
         ]
     )
-    usage = rng.dirichlet(np.full(n_types, 0.3), len(types)) * rng.uniform(0, 0.2, (len(types), 1))
-    usage[np.arange(len(types)), types] += 1 - usage.sum(axis=1)
-    adata = _draw_counts(usage, sizes, n_genes, batch_effect, depth, rng)
+    adata = _draw_counts(_usage_of_types(types, n_types, rng), sizes, n_genes, batch_effect, depth, rng)
     adata.obs["cell_type"] = pd.Categorical.from_codes(types, [f"type{i}" for i in range(n_types)])
+    return adata
+
+
+def simulate_conditions(
+    n_cells: int = 4000, *, n_genes: int = 1000, n_donors: int = 4, batch_effect: float = 0.2, rng: Seed = 0
+) -> AnnData:
+    """Simulate a control and a treated sample of each donor. Of four cell types, only `"type0"` responds.
+
+    Parameters
+    ----------
+    n_cells, n_genes, batch_effect, rng
+        As in :func:`simulate_batches`. Each sample has a batch effect of its own.
+    n_donors
+        Half of the number of samples.
+
+    Returns
+    -------
+    As :func:`simulate_batches`, with `obs["sample"]`, `"donor"` and `"condition"` in place of `"batch"`. The response
+    is the last of the true programs.
+
+    Examples
+    --------
+    >>> list(si.datasets.simulate_conditions(400).obs["condition"].cat.categories)
+    ['control', 'treated']
+    """
+    check_count("n_donors", n_donors)
+    rng, sizes = np.random.default_rng(rng), _batch_sizes(n_cells, 2 * n_donors, n_genes)
+    donors, treated = np.divmod(np.repeat(np.arange(len(sizes)), sizes), 2)
+    types = rng.integers(4, size=n_cells)
+    response = (treated * (types == 0) * rng.uniform(0.2, 0.5, n_cells))[:, None]
+    usage = np.hstack([_usage_of_types(types, 4, rng) * (1 - response), response])
+    adata = _draw_counts(usage, sizes, n_genes, batch_effect, 1500, rng)
+    adata.obs["sample"] = adata.obs.pop("batch").cat.rename_categories([f"sample{i}" for i in range(len(sizes))])
+    adata.obs["donor"] = pd.Categorical.from_codes(donors, [f"donor{i}" for i in range(n_donors)])
+    adata.obs["condition"] = pd.Categorical.from_codes(treated, ["control", "treated"])
+    adata.obs["cell_type"] = pd.Categorical.from_codes(types, [f"type{i}" for i in range(4)])
     return adata
 
 
@@ -122,6 +156,12 @@ def simulate_trajectory(
     adata.obs["branch"] = pd.Categorical.from_codes(branch, names)
     adata.obs["cell_type"] = pd.Categorical.from_codes(2 * branch + step % 2, stages)
     return adata
+
+
+def _usage_of_types(types: NDArray, n_types: int, rng: np.random.Generator) -> NDArray[np.float64]:
+    usage = rng.dirichlet(np.full(n_types, 0.3), len(types)) * rng.uniform(0, 0.2, (len(types), 1))
+    usage[np.arange(len(types)), types] += 1 - usage.sum(axis=1)
+    return usage
 
 
 def _batch_sizes(n_cells: int | ArrayLike, n_batches: int, n_genes: int) -> NDArray[np.int64]:
