@@ -9,7 +9,7 @@ from ._warnings import AmbiguousMatchWarning, ConvergenceWarning
 if TYPE_CHECKING:
     from . import datasets, get, io, metrics, pl, pp, tl
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = ["AmbiguousMatchWarning", "ConvergenceWarning", "datasets", "get", "io", "metrics", "pl", "pp", "tl"]
 
 

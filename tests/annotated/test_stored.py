@@ -5,6 +5,7 @@ from pathlib import Path
 import mudata as md
 import numpy as np
 import pytest
+from anndata import AnnData
 from inmf_helpers import objective
 
 import scintegrate as si
@@ -13,6 +14,7 @@ from scintegrate._annotated.model import GROUPS, MODEL
 STORED = Path(__file__).parents[1] / "stored"
 RELEASES = sorted(path.name for path in STORED.glob("[0-9]*"))
 every_release = pytest.mark.parametrize("release", RELEASES)
+since_references = pytest.mark.parametrize("release", RELEASES[1:])
 
 
 def result(release):
@@ -24,8 +26,8 @@ def assert_placed(query, release, name):
     np.testing.assert_allclose(query.obsm["X_inmf"], np.load(STORED / release / "placed.npz")[name], atol=1e-4)
 
 
-def test_the_first_release_is_among_them():
-    assert "0.1.0" in RELEASES
+def test_the_first_release_and_this_one_are_among_them():
+    assert {"0.1.0", si.__version__} <= set(RELEASES)
 
 
 @every_release
@@ -86,3 +88,33 @@ def test_a_matching_still_transfers(release):
     si.tl.transfer(mdata, "cell_type", source="rna", target="atac")
     assert (mdata["atac"].obs["cell_type_transferred"] == mdata["atac"].obs["cell_type"]).mean() > 0.9
     assert len(si.get.pairs(mdata)) == mdata["rna"].obs["synmatch_partner"].notna().sum()
+
+
+@since_references
+def test_a_reference_still_gives_its_labels_and_layout(release):
+    stored = si.io.open(STORED / release / "study.h5ad").to_memory()
+    query = AnnData(stored.X, stored.obs[["sample"]], stored.var)
+    si.tl.project(query, STORED / release / "reference.inmf.h5")
+    np.testing.assert_allclose(query.obsm["X_inmf"], stored.obsm["X_annotated"], atol=1e-3)
+    assert np.median(np.abs(query.obsm["X_umap"] - stored.obsm["X_umap"])) < 1e-2
+    assert (query.obs["cell_type_transferred"] == stored.obs["cell_type_transferred"]).all()
+    confidence = "cell_type_transferred_confidence"
+    np.testing.assert_allclose(query.obs[confidence], stored.obs[confidence], atol=0.01)
+
+
+@since_references
+def test_a_kept_condition_and_loadings_are_still_read(release):
+    stored = si.io.open(STORED / release / "study.h5ad")
+    np.testing.assert_allclose(si.get.corrected(stored, ["gene0", "gene1"]), stored.obsm["corrected"], atol=1e-3)
+    assert si.get.factors(stored, kind="scores").shape == (6, 60)
+
+
+@since_references
+@pytest.mark.filterwarnings("ignore::FutureWarning")
+def test_a_matching_by_links_still_transfers(release):
+    mdata = md.read_h5mu(STORED / release / "linked.h5mu")
+    si.tl.transfer(mdata, "cell_type", source="rna", key_added="again")
+    obs = mdata["atac"].obs
+    assert (obs["again"].astype(str) == obs["cell_type_transferred"].astype(str)).all()
+    np.testing.assert_allclose(obs["again_confidence"], obs["cell_type_transferred_confidence"], atol=1e-5)
+    assert len(si.get.peak_links(mdata, fdr=None)) == len(mdata.uns["peak_links"]["table"]) > 0

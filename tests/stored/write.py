@@ -32,3 +32,21 @@ np.savez_compressed(folder / "placed.npz", **placed)
 mdata = si.datasets.simulate_modalities(80, n_features=(6, 5), n_types=3)
 si.tl.synmatch(mdata, label_key="cell_type")
 si.io.write(mdata, folder / "matched.h5mu")
+
+# A condition that is kept, a labelled reference, and a matching by links.
+study = si.datasets.simulate_conditions(400, n_genes=60, n_donors=2)
+del study.obsm["true_usage"], study.varm
+si.tl.inmf(study, "sample", keep="condition", n_comps=6)
+si.tl.cluster(study)
+si.tl.layout(study)
+si.tl.factor_loadings(study)
+si.io.save_model(si.get.model(study, labels="cell_type", basis="X_umap"), folder / "reference.inmf.h5")
+si.tl.project(study, folder / "reference.inmf.h5", key_added="annotated")
+study.obsm["corrected"] = si.get.corrected(study, ["gene0", "gene1"]).to_numpy()
+si.io.write(study, folder / "study.h5ad")
+
+linked = si.datasets.simulate_counts(150, ("rna", "atac"))
+si.tl.synmatch(linked, links=si.pp.link_features(linked))
+si.tl.transfer(linked, "cell_type", source="rna")
+si.tl.link_peaks(linked, group_size=5)
+si.io.write(linked, folder / "linked.h5mu", compression="gzip")

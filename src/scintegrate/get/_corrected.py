@@ -36,6 +36,13 @@ def corrected(
     -------
     Cells x genes, in `log1p` of counts per 10,000, or as they are for values that the fit did not normalise.
 
+    Notes
+    -----
+    The fitted values are recovered after cells or genes were dropped, and after scanpy's `normalize_total`, `log1p` in
+    any base and `scale`. Each way back is tried on a few cells, and believed if it gives the stored totals or whole
+    counts. After clipping, `regress_out` or any other change they are sought in the other layers and in `.raw`, as is a
+    gene that was dropped. A result of 0.1.0 has no totals, so it needs all its genes.
+
     Examples
     --------
     >>> adata = si.datasets.simulate_batches(600)

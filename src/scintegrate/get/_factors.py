@@ -203,6 +203,24 @@ def factor_summary(data: Data, *, key: str = DEFAULT_KEY) -> pd.DataFrame:
 
     The parameters are those of :func:`factors`.
 
+    Notes
+    -----
+    A factor's `kind` is the first of these that applies. Without labels, a type that is mostly seen in doublets passes
+    for an activity.
+
+    - `unused`: no cell stands out.
+    - `mitochondrial`: half of its 10 best genes are, by their `MT-` symbols or human Ensembl ids.
+    - `batch`: one batch holds 80% of its cells, at 5 times the others' rate. So may a condition or a type of one batch.
+    - `depth`: within populations and batches, log depth explains a quarter of its variance.
+    - `activity`: its cells vary in the other factors at least half as much as all cells do. With labels: no label has
+      70% of them, and they are under 70% of their labels' cells.
+    - `type`: any other.
+
+    `specificity` is the mean of `abs(a - b) / (a + b)` between a group's expression and the rest's, weighted by squared
+    loading: 0 if they agree, 1 for a private factor, and NaN with too few cells. `top_group` has the most of its cells,
+    and `top_share` of them. `variance_shared` and `variance_specific` are the shares of the sum of squares that it fits
+    through W and through V.
+
     Examples
     --------
     >>> adata = si.datasets.simulate_batches(600)

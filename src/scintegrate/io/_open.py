@@ -46,6 +46,16 @@ def open(
     -------
     An AnnData to pass to :func:`~scintegrate.tl.inmf`, and to save with :func:`write`.
 
+    Notes
+    -----
+    A matrix folder has `matrix.mtx`, `barcodes.tsv`, and `features.tsv` or `genes.tsv`, gzipped or not. Several samples
+    in one folder are told apart by a prefix or suffix, as on GEO. A table needs barcodes, Ensembl ids or common genes
+    such as ACTB to show which way round it is.
+
+    Of several files, a gene is marked in `var` if any marks it, and other columns are kept where they agree. `X_pca`,
+    `uns`, `varm` and graphs stay in the files. At most 32 are open at once. Plain gzip is decoded on all cores, and
+    other HDF5 filters on one.
+
     Examples
     --------
     >>> si.io.write(si.datasets.simulate_batches(300), "cells.h5ad")

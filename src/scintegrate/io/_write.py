@@ -43,6 +43,18 @@ def write(data: Any, path: str | os.PathLike[str], *, compression: Literal["gzip
     compression
         For HDF5 files. A matrix that is copied from another HDF5 file keeps the compression that it has.
 
+    Notes
+    -----
+    After :func:`open` with `layer=`, an object that was loaded is still saved onto its file with X back in its layer.
+    If its X, cells or genes have changed, that is refused. Saved anywhere else, it is written as it is.
+
+    Members that anndata does not read are carried over from a replaced file that has some of the same cells or as many,
+    and from any zarr folder. An output that is one of several inputs, or has an input inside it, is refused. A symbolic
+    link is followed, and other hard links keep the old content. Writes from several threads take turns.
+
+    A killed write leaves a hidden `.partial` folder beside the target, which can be deleted. A zarr folder is replaced
+    by two renames: if a kill falls between them, the old store is `old` in that folder.
+
     Examples
     --------
     >>> adata = si.datasets.simulate_batches(300)

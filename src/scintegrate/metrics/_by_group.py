@@ -108,6 +108,12 @@ def by_label(
     `merged`
         Whether the overlap rose by more than 0.3, or over a quarter were absorbed.
 
+    Notes
+    -----
+    In `mixing`, each other batch counts only up to its due, so two separate camps score about 0.5. Batches with under
+    10 cells of a label are not judged. The overlap of `a` with `b` is the share of `b` among those of `a`'s 30
+    neighbours that are `a` or `b`, over what chance would give.
+
     Examples
     --------
     >>> adata = si.datasets.simulate_batches(600)

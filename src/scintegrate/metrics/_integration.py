@@ -86,6 +86,15 @@ def integration(
     `fraction_scored`
         The share of the cells that was scored.
 
+    Notes
+    -----
+    `nmi` and `ari` compare the labels with Leiden clusters, at the best resolution from 0.2 to 2. `isolated_label_f1`
+    is that of the best cluster for the labels in the fewest batches. `cell_cycle` says how little the variance that the
+    scores explain has changed within each batch. scib-metrics computes the others. Nothing is rescaled across rows.
+
+    In a sample, a label keeps 100 cells unless there are over 100 labels. LISI finds its neighbours among all cells,
+    and kBET has a sample of its own in which small labels are whole.
+
     Examples
     --------
     >>> adata = si.datasets.simulate_batches(600)

@@ -2,6 +2,10 @@
 
 Every function takes `ax`, the axes to draw in, which a plot of several panels divides; `show`, which by default follows
 `scanpy.settings.autoshow`; and `return_fig`. It returns the figure if asked, or else the axes if they were not shown.
+
+Colours in `uns["<column>_colors"]` are kept. Otherwise up to 18 categories get colours for colour-blind readers.
+Legends name up to 100 categories, as plain text that is shortened beyond 32 characters. At most 200,000 points are
+drawn in a panel, in random order so that no batch hides another, and as an image so that a PDF stays small.
 """
 
 from ._cells import composition, integration

@@ -59,6 +59,11 @@ def cluster(
     `None`, or a copy. Sets `obs["leiden"]`, where cluster `"0"` is the largest, and its parameters in `uns["leiden"]`.
     With a list of resolutions, the keys are `"leiden_0.5"` and so on.
 
+    Notes
+    -----
+    The sample is drawn from 64 k-means regions, and from compact groups among the 2% of cells that lie farthest out.
+    Each keeps up to 100 cells, however rare it is.
+
     Examples
     --------
     >>> adata = si.datasets.simulate_batches(600, n_types=4)

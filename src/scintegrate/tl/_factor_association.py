@@ -66,6 +66,13 @@ def factor_association(
     UserWarning
         If a column is confounded with batch, or has too few samples to be tested.
 
+    Notes
+    -----
+    Between samples, the roots of their mean usages are regressed. The interval is on plain means, so the two can
+    disagree near the threshold. Within samples, the effects go through a t-test. Columns of cells in `adjust_for` are
+    regressed out first, with slopes from within samples. A donor's samples of one condition are pooled, and a donor
+    with one condition has no say. The q-values are Benjamini and Hochberg's.
+
     Examples
     --------
     >>> adata = si.datasets.simulate_batches(1200, n_batches=6)

@@ -69,6 +69,27 @@ def factor_markers(
     `uns["inmf_loadings"]`
         As :func:`factor_loadings` does.
 
+    Notes
+    -----
+    A factor's cells rise above its background by half of what is typical of its users. Its populations are those where
+    these cells are at least half as common as usual. Without labels, populations are up to 100 k-means clusters of the
+    cells, aligned in the default flavor's way, also across conditions.
+
+    Specific genes come from expression and not from V, which the penalty shrinks and which knows only the fitted genes.
+
+    - Both sides weigh the populations alike (Mantel and Haenszel). A population is left out if one side has it 50 times
+      more rarely, or 5 times with under 5 cells.
+    - Each side needs 20 cells, and `1 + 50 / n` is added to both means, for the smaller side's `n`. A gene must pass a
+      quasi-Poisson test at a false discovery rate of 5% over the number of factors, among batches that measured it.
+    - `pvalue` is a t-test on each sample's expression, less what its mixture of populations predicts, and `qvalue` its
+      false discovery rate within the factor.
+
+    Shared genes rank by their score, lowered for a gene that some groups barely express. A factor is private, and has
+    none, if one group holds 80% of its cells and they are 50 times rarer in the others (5 times, if those have under
+    20).
+
+    The pass holds 4 bytes for each population, sample and gene. Over 20 samples get fewer populations, down to 30.
+
     Examples
     --------
     >>> adata = si.datasets.simulate_batches(600)

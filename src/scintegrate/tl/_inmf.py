@@ -141,6 +141,15 @@ def inmf(
     `obs["inmf_batch"]`
         Each cell's batch, unless one column already says it.
 
+    Notes
+    -----
+    Values look logged if, in the first 16 cells of a batch, none exceeds 21, most are fractional, and undoing a
+    logarithm gives whole multiples or equal totals.
+
+    Without `assay_key`, batches are different assays if their `values` differ, or one has over half of its expression
+    in features that the other lacks. Those of different objects or measured genes also are if their mean profiles
+    correlate below 0.75, as RNA and gene activity do. The choice is logged, and is in the model's `assays`.
+
     Examples
     --------
     >>> adata = si.datasets.simulate_batches(600)

@@ -57,6 +57,12 @@ def score_programs(
     `uns["programs"]["params"]`
         `units`, `n_genes`, and each program's `coverage`: the share of its squared loadings on the data's genes.
 
+    Notes
+    -----
+    Usage is solved on counts per 10,000, in each gene's standard deviations. Signed scores, and programs that leave
+    over 30% of the average cell unfitted, get that cell as a baseline, whose share is not stored. A program with most
+    of its squared loadings on absent genes gives a warning.
+
     Examples
     --------
     >>> adata = si.datasets.simulate_batches(600)
@@ -96,6 +102,10 @@ def compare_programs(
     Returns
     -------
     For each of the first programs: `match`, `correlation`, `recurs`, and the `top_genes` that the two share.
+
+    Notes
+    -----
+    Loadings that are not signed scores are compared as log ratios to their table's mean program.
 
     Examples
     --------

@@ -42,7 +42,7 @@ def suggest_k(
     one factor. The data are read once, and scaled as in `"liger2"`, so that batch effects do not count as programs.
 
     Take it as `n_comps` for `"liger2"`. The anchored flavor needs several more, for the baseline and the batches'
-    differences, and damps spare ones, so treat it as a floor there.
+    differences, so treat it as a floor there.
 
     Parameters
     ----------

@@ -118,6 +118,24 @@ def synmatch(
     UserWarning
         When links, `shared_rep` or labels fail their test, and are dropped.
 
+    Notes
+    -----
+    A computed representation is LSI for peaks (names such as `chr1:100-200`), centred logs and PCA for antibodies
+    (known by their names, `var["feature_types"]` or a modality called `protein`, `prot` or `adt`), and else a PCA of
+    the 2,000 most variable features, after normalising and logging counts. One of up to three columns is compared by
+    distance. A row of zeros gets a confidence of 0.
+
+    Evidence has `passed` at a p-value of 0.03. Labels have `failed` if another assignment of them fits far better.
+    Under 5 links or 3 columns, and labels that are neither confirmed nor refuted, are `untested`, and guide a matching
+    by shape.
+
+    The matching is ambiguous for any of three causes, whose figures are in the `diagnosis`:
+
+    - The links correlate across it at under 0.64 of what their noise allows (`agreement`, `support`).
+    - The similarities of matched pairs correlate below 0.87, or up to 0.98 as regions need more reweighting, and no
+      hint makes up for it (`fit`, `imbalance`, `support`).
+    - Other matchings fit as well, and send over 30% of the cells elsewhere (`doubtful`, `agreement`).
+
     Examples
     --------
     >>> mdata = si.datasets.simulate_counts(600, ("rna", "protein"))
