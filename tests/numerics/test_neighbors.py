@@ -19,6 +19,17 @@ def test_exact_search_equals_sorting(metric, offset):
     np.testing.assert_allclose(found.distances, np.take_along_axis(distances, found.indices, 1), atol=1e-4)
 
 
+@pytest.mark.parametrize("n_references", [63, 64, 65, 200, 2049, 2200])
+@pytest.mark.parametrize("k", [1, 2, 15, 63, 64, 65])
+def test_ties_go_to_the_first_row_at_any_width(n_references, k):
+    rng = np.random.default_rng(0)
+    half = rng.integers(-2, 3, (n_references // 2, 3))
+    references = np.vstack([half, -half, np.zeros((n_references % 2, 3))])  # a mean of zero keeps the arithmetic exact
+    queries = rng.integers(-2, 3, (40, 3)).astype(float)
+    expected = np.argsort(cdist(queries, references, "sqeuclidean"), axis=1, kind="stable")[:, :k]
+    np.testing.assert_array_equal(nearest(references, queries, k=k).indices, expected)
+
+
 def test_each_row_is_its_own_first_neighbour_among_duplicates():
     found = nearest(np.ones((9, 3)), k=4)
     assert (found.indices[:, 0] == np.arange(9)).all()

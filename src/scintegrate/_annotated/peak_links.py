@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import scipy  # loads scipy.stats, which is slow to import, on first use
 from mudata import MuData
 from scipy import sparse
-from scipy.stats import false_discovery_control
 
 from .._numerics.threads import Pool
 from .._numerics.voting import indicator, row_shares
@@ -85,7 +85,8 @@ def link_table(
     offset = ((peak["start"] + peak["end"]) // 2 - gene["tss"]) * np.where(gene["reverse"], -1, 1)
     table = table.assign(start=peak["start"], end=peak["end"], tss=gene["tss"], distance=offset)
     table = table.assign(correlation=correlation, z=z, p_value=p_value).drop_duplicates(["gene", "peak"])
-    return table.assign(q_value=false_discovery_control(table["p_value"])).sort_values("p_value", ignore_index=True)
+    table["q_value"] = scipy.stats.false_discovery_control(table["p_value"])
+    return table.sort_values("p_value", ignore_index=True)
 
 
 def _group_means(features: Features, shares: sparse.csr_array, pool: Pool) -> np.ndarray:

@@ -8,6 +8,7 @@ from scipy import sparse
 
 from .groups import group_chunks
 from .jit import kernel
+from .simd import trailing_zeros
 from .threads import SERIAL, Pool
 
 Metric = Literal["euclidean", "cosine"]
@@ -20,6 +21,7 @@ _CELLS_OF_A_REGION, _REGIONS_SEARCHED = 400, 32
 _QUERIES_AT_ONCE = 8192
 _QUERY_TILE = 256
 _REFERENCE_TILE = 2048
+_ONE, _WORD = np.uint64(1), np.uint64(64)
 
 
 @dataclass(frozen=True)
@@ -132,20 +134,48 @@ def _keep_smallest(
     indices: np.ndarray,
 ) -> None:
     """Merge a tile of candidates into each query's sorted list."""
-    last = keys.shape[1] - 1
+    last, width = np.uint64(keys.shape[1] - 1), np.uint64(products.shape[1])
+    lanes = np.empty(_WORD, np.float32)
     for row, query in enumerate(queries):
-        worst = keys[query, last]
-        for candidate in range(products.shape[1]):
-            key = half_squares[candidate] - products[row, candidate]
-            if key < worst:
-                slot = last
-                while slot > 0 and keys[query, slot - 1] > key:
-                    keys[query, slot] = keys[query, slot - 1]
-                    indices[query, slot] = indices[query, slot - 1]
-                    slot -= 1
-                keys[query, slot] = key
-                indices[query, slot] = ids[candidate]
-                worst = keys[query, last]
+        own, bound = products[row], keys[query, last]
+        if bound == np.inf and last < _WORD <= width:
+            bound = _first_bound(own, half_squares, last, lanes)
+        for start in range(np.uint64(0), width, _WORD):
+            # Few candidates pass, so mark them in a word without branching, and then visit its set bits.
+            marks = np.uint64(0)
+            for bit in range(min(_WORD, width - start)):
+                marks |= np.uint64(half_squares[start + bit] - own[start + bit] <= bound) << np.uint64(bit)
+            while marks:
+                candidate = start + np.uint64(trailing_zeros(marks))
+                marks &= marks - _ONE
+                key, slot = half_squares[candidate] - own[candidate], last
+                if key < keys[query, last]:
+                    while slot > 0 and keys[query, slot - _ONE] > key:
+                        keys[query, slot], indices[query, slot] = keys[query, slot - _ONE], indices[query, slot - _ONE]
+                        slot -= _ONE
+                    keys[query, slot], indices[query, slot] = key, ids[candidate]
+            bound = min(bound, keys[query, last])
+
+
+@kernel
+def _first_bound(products: np.ndarray, half_squares: np.ndarray, rank: np.uint64, lanes: np.ndarray) -> np.float32:
+    """Return a key that more than `rank` candidates reach: the one of that rank among the minima of 64 lanes.
+
+    Without it, most of the time would go to inserting early candidates that later ones push out.
+    """
+    bound = np.float32(np.inf)
+    for lane in range(_WORD):
+        lanes[lane] = bound
+    for start in range(np.uint64(0), np.uint64(len(products)) - _WORD + _ONE, _WORD):
+        for lane in range(_WORD):
+            key = half_squares[start + lane] - products[start + lane]
+            lanes[lane] = key if key < lanes[lane] else lanes[lane]
+    for lane in range(_WORD):
+        key, reached = lanes[lane], np.int32(rank == 0)
+        for other in range(_WORD if rank else np.uint64(0)):
+            reached = np.int32(reached + np.int32(lanes[other] <= key))
+        bound = key if (reached > np.int32(rank)) & (key < bound) else bound
+    return bound
 
 
 def _by_regions(

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
+import scipy  # loads scipy.stats, which is slow to import, on first use
 from scipy.optimize import linear_sum_assignment, quadratic_assignment
-from scipy.stats import rankdata
 
 from .._numerics.kmeans import kmeans
 from .._numerics.neighbors import squared_distances
@@ -32,7 +32,7 @@ def stratify(first: np.ndarray, second: np.ndarray, size: int) -> np.ndarray:
     count = max(int(np.sqrt(len(first) / size)), 1)
 
     def quantiles(values: np.ndarray) -> np.ndarray:
-        return (rankdata(values, "min").astype(np.int64) - 1) * count // len(values)
+        return (scipy.stats.rankdata(values, "min").astype(np.int64) - 1) * count // len(values)
 
     strata = (levels := quantiles(first)) * count
     for level in np.unique(levels):

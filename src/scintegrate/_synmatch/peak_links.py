@@ -1,7 +1,7 @@
 """Correlations of peaks with genes over groups of cells, against those of like peaks."""
 
 import numpy as np
-from scipy.stats import norm, pearson3
+import scipy  # loads scipy.stats, which is slow to import, on first use
 
 from .._numerics.kmeans import averager, kmeans
 from .._numerics.neighbors import nearest, unit_rows
@@ -52,6 +52,6 @@ def correlate(genes: np.ndarray, peaks: np.ndarray, strata: np.ndarray, pairs: n
     # A gene and a peak that are both high in few groups meet there by chance more often than a normal curve allows.
     skews = [np.einsum("ij,ij,ij->i", own, own, own)[pairs[:, i]] for i, own in enumerate((genes, peaks))]
     skew = np.sqrt(genes.shape[1]) * skews[0] * skews[1] * np.sign(found[0])
-    by_chance = pearson3.sf(np.abs(found[0]) * np.sqrt(genes.shape[1] - 1), skew.clip(0))
-    found[2] = np.minimum(2 * np.maximum(norm.sf(np.abs(found[1])), by_chance), 1)
+    by_chance = scipy.stats.pearson3.sf(np.abs(found[0]) * np.sqrt(genes.shape[1] - 1), skew.clip(0))
+    found[2] = np.minimum(2 * np.maximum(scipy.stats.norm.sf(np.abs(found[1])), by_chance), 1)
     return found
