@@ -25,12 +25,11 @@ def timed(function, *arguments, **options):
     return time.perf_counter() - start, result
 
 
-def in_new_process(code, python=sys.executable, **environment):
+def in_new_process(code, python=sys.executable, timeout=None, **environment):
     """Return the seconds, the peak resident GiB and the output of a whole Python process."""
     command = [python, "-W", "ignore", "-c", code + _PEAK]
-    seconds, done = timed(
-        subprocess.run, command, stdout=subprocess.PIPE, text=True, check=True, env=os.environ | environment
-    )
+    settings = {"stdout": subprocess.PIPE, "text": True, "check": True, "timeout": timeout}
+    seconds, done = timed(subprocess.run, command, env=os.environ | environment, **settings)
     return seconds, int(re.findall(r"peak (\d+)", done.stdout)[-1]) / 2**20, done.stdout.rpartition("peak")[0].strip()
 
 

@@ -26,7 +26,9 @@ METHODS = {
     ),
     "brisc": (
         """from brisc import SingleCell
-cells = SingleCell(path).skip_qc().hvg(batch_column="batch").normalize().pca(num_PCs=30)
+cells = SingleCell(path).skip_qc()
+by = "batch" if len(cells.obs) > 50_000 else None  # its selection of genes fails on small batches
+cells = cells.hvg(batch_column=by).normalize().pca(num_PCs=30)
 cells = cells.harmonize(batch_column="batch")""",
         "cells = cells.neighbors(PC_key='harmony').shared_neighbors().cluster(); cells.pacmap(PC_key='harmony')",
     ),
@@ -46,16 +48,21 @@ sc.tl.leiden(adata, flavor="igraph", n_iterations=2)
 sc.tl.umap(adata)""",
     ),
 }
-MIDWAY = "import time; print('midway', time.time(), open('/proc/self/status').read().split('VmHWM:')[1].split()[0])"
+MIDWAY = """import time
+print('midway', time.time(), open('/proc/self/status').read().split('VmHWM:')[1].split()[0], flush=True)"""
 
 
-def measure(method, path, python):
+def measure(method, path, python, limit):
     warm(path)
     first, rest = METHODS[method]
     start = time.time()
-    seconds, peak, output = in_new_process(f"path = {str(path)!r}\n{first}\n{MIDWAY}\n{rest}", python)
+    try:
+        seconds, peak, output = in_new_process(f"path = {str(path)!r}\n{first}\n{MIDWAY}\n{rest}", python, limit)
+    except subprocess.TimeoutExpired as stopped:
+        seconds, peak, output = limit, None, (stopped.output or b"midway nan nan").decode()
     clock, memory = map(float, output.rpartition("midway")[2].split()[:2])
-    return {"embedding_s": clock - start, "embedding_GiB": memory / 2**20, "all_s": seconds, "all_GiB": peak}
+    figures = {"embedding_s": clock - start, "embedding_GiB": memory / 2**20, "all_s": seconds, "all_GiB": peak}
+    return {**figures, "stopped": peak is None}
 
 
 def draw(table, path):
@@ -70,6 +77,8 @@ def draw(table, path):
         ax.xaxis.set_major_formatter("{x:,.0f}")
         ax.spines[["top", "right"]].set_visible(False)
         ax.grid(axis="y", alpha=0.3)
+    for row in table[table["stopped"]].itertuples():
+        panels[1].annotate("stopped here  ", (row.cells, row.all_s), ha="right", va="center", fontsize=8)
     panels[0].set_ylabel("seconds")
     panels[0].legend(frameon=False)
     figure.savefig(path, dpi=110)
@@ -82,6 +91,7 @@ if __name__ == "__main__":
     parser.add_argument("--source", type=Path, help="labelled counts to grow the atlases from (default: simulated)")
     parser.add_argument("--only", nargs="+", choices=METHODS, default=list(METHODS))
     parser.add_argument("--brisc-python", default=sys.executable, help="a Python that has brisc")
+    parser.add_argument("--limit", type=float, help="seconds after which a method is stopped")
     options = parser.parse_args()
     options.folder.mkdir(exist_ok=True)
     rows, figures = [], options.folder / "times.csv"
@@ -92,8 +102,8 @@ if __name__ == "__main__":
             python = options.brisc_python if name == "brisc" else sys.executable
             try:
                 if n_cells <= 10_000:  # compiles what can be cached
-                    measure(name, atlas, python)
-                rows.append({"method": name, "cells": n_cells, **measure(name, atlas, python)})
+                    measure(name, atlas, python, options.limit)
+                rows.append({"method": name, "cells": n_cells, **measure(name, atlas, python, options.limit)})
             except subprocess.CalledProcessError as error:
                 show(f"{name} failed", cells=n_cells, status=error.returncode)
                 continue
