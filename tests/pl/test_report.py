@@ -66,3 +66,11 @@ def test_the_command_keeps_earlier_clusters_and_reports_warnings(cells, tmp_path
     for name in ("a.html", "a.txt"):
         assert main([*command, str(tmp_path / name)]) == 1
     assert path.stat().st_mtime_ns == written
+
+
+@pytest.mark.parametrize("keys", [["sample"], ["donor", "sample"]])
+def test_the_methods_name_the_columns_that_were_given(keys, tmp_path):
+    adata = si.datasets.simulate_conditions(300, n_genes=100, n_donors=2)
+    si.tl.inmf(adata, keys, n_comps=5)
+    si.pl.report(adata, tmp_path / "report.html")
+    assert f"batch_key = {' and '.join(keys)}," in (tmp_path / "report.html").read_text("utf-8")

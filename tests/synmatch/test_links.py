@@ -9,6 +9,7 @@ from matching_helpers import clusters, label_some, partner_rows, run
 from scipy import sparse
 
 import scintegrate as si
+from scintegrate._numerics.neighbors import nearest
 from scintegrate._synmatch.tuning import TUNING
 
 simulate = si.datasets.simulate_counts
@@ -247,3 +248,25 @@ def test_a_sorted_modality_is_warned_of(real_data):
     mdata = md.MuData({"rna": mdata["rna"], "protein": b_cells})
     assert run(mdata)
     assert transferred(mdata)["confidence"].max() < 0.8
+
+
+@pytest.mark.parametrize("n_cells", [500, 3000])
+def test_matched_populations_lie_on_each_other_and_one_without_a_match_stays_apart(n_cells, monkeypatch):
+    def neighbours():
+        run(mdata := simulate(n_cells, composition=[[8, 0, 4, 3, 2], [8, 6, 4, 3, 2]]))
+        both = si.get.joint(mdata)
+        near = nearest(both.obsm["X_synmatch"], k=16).indices[:, 1:]
+        modality, types = (both.obs[name].to_numpy(str) for name in ("modality", "cell_type"))
+        across, alone = (modality[near] != modality[:, None]).mean(axis=1), types == "type_1"
+        return across[~alone].mean(), across[alone].mean(), (types[near] == types[:, None]).mean()
+
+    matched, alone, purity = neighbours()
+    assert matched > 0.3
+    assert alone < 0.03
+    monkeypatch.setattr("scintegrate._synmatch.matching.overlay", lambda coordinates, *_: coordinates)
+    assert purity > neighbours()[2] - 0.02  # neighbours of the other modality share the matching's errors
+
+
+def test_real_modalities_mix_in_the_shared_coordinates(real_data):
+    run(mdata := md.read_h5mu(real_data / "coassays" / "cite_malt.h5mu"))
+    assert si.metrics.alignment(si.get.joint(mdata), "X_synmatch", batch_key="modality") > 0.6

@@ -159,6 +159,24 @@ def test_association_with_types_and_quantities(adata):
     assert not table.query("covariate == 'noise'")["significant"].any()
 
 
+@pytest.mark.filterwarnings("error:.*confounded")
+def test_a_kept_condition_is_not_called_confounded():
+    adata = si.datasets.simulate_conditions(800, n_genes=200)
+    si.tl.inmf(adata, ["donor", "sample"], keep="condition", n_comps=8)
+    si.tl.factor_association(adata, "condition", sample_key="sample")
+    assert not si.get.factor_association(adata)["confounded"].any()
+
+
+def test_a_factor_of_a_few_odd_cells_is_no_type():
+    adata = si.datasets.simulate_batches(1500, n_genes=200, n_types=3, batch_effect=0.1)
+    counts = adata.X.toarray()
+    counts[::400, :40] += 150
+    adata.X = counts
+    si.tl.inmf(adata, "batch", flavor="linear", n_comps=4)
+    si.tl.factor_markers(adata)
+    assert sorted(si.get.factor_summary(adata)["kind"]) == ["outliers", "type", "type", "type"]
+
+
 def test_cells_are_not_replicates(adata):
     with pytest.warns(UserWarning, match="confounded"):
         si.tl.factor_association(adata, "condition")

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import anndata as ad
 import h5py
 import numpy as np
@@ -238,3 +240,11 @@ def test_shallow_cells_do_not_fall_into_one_label(real_data):
     query.X.data = np.random.default_rng(0).binomial(query.X.data.astype(int), 0.05).astype(np.float32)
     si.tl.project(query, si.get.model(fitted(reference, n_comps=10), labels="cell_type"))
     assert (query.obs[LABELS].astype(str) == query.obs["cell_type"].astype(str)).mean() > 0.75
+
+
+def test_the_picture_agrees_with_the_labels_where_the_embedding_does_not(model, query):
+    reference = model.reference
+    misleading = replace(reference, embedding=np.random.default_rng(0).permutation(reference.embedding))
+    si.tl.project(query, replace(model, reference=misleading))
+    known = query[query.obs["cell_type"] != "type2"]
+    assert (np.round(known.obsm["X_umap"][:, 0] / 10) == known.obs["cell_type"].astype(str).str[-1].astype(int)).all()

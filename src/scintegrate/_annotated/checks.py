@@ -27,8 +27,9 @@ def check_key(key: Any, keys: Iterable[Any], where: str) -> None:
     """Refuse a key that is absent, and say what is there."""
     keys = [name for name in keys if name is not None]
     if key not in keys:
-        near = difflib.get_close_matches(str(key), map(str, keys), 1)
-        hint = f"Did you mean {near[0]!r}?" if near else f"It has {listed(keys)}."
+        folded = {str(name).casefold(): str(name) for name in keys}
+        near = difflib.get_close_matches(str(key).casefold(), folded, 1)
+        hint = f"Did you mean {folded[near[0]]!r}?" if near else f"It has {listed(keys)}."
         raise KeyError(f"{key!r} is not in {where}. {hint}")
 
 

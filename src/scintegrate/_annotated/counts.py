@@ -12,7 +12,7 @@ from pandas.api.types import union_categoricals
 
 from .._blocks.sources import is_lazy
 from .._blocks.stack import Part, StackedMatrix
-from .batches import Batches, BatchKey, as_batches, as_names, batch_labels, column, combine
+from .batches import Batches, BatchKey, as_batches, as_names, batch_labels, column, combine, key_list
 from .checks import check_copyable, check_key, check_not_backed_view, listed
 
 RAW = "raw"
@@ -142,7 +142,8 @@ def read_counts(data: Data, batch_key: BatchKey, layer: str | None, measured: Me
         labels = [_labels_within(adata, name, batch_key) for name, adata in named.items()]
         batches = as_batches(union_categoricals(labels))
     table = _measured_table(members, batches, genes, measured or {})
-    batch_column = batch_key if named is None and isinstance(batch_key, str) else None
+    keys = key_list(batch_key)
+    batch_column = keys[0] if named is None and len(keys) == 1 and isinstance(keys[0], str) else None
     return Counts(matrix, genes, batches, table, members, any(map(is_lazy, matrices)), batch_column)
 
 

@@ -49,7 +49,7 @@ def matched_groups(
         raise ValueError(
             f"Correlations need {TUNING.least_groups} groups of {size} cells, but only {used.sum():,} cells of "
             f"{pair[1]!r} {'have a namesake' if paired else 'are matched'} in {pair[0]!r}. "
-            "Lower group_size, or add cells."
+            + ("Give a cell the same name in both." if paired and not used.any() else "Lower group_size, or add cells.")
         )
     groups = np.full(second.n_obs, -1)
     groups[used] = cell_groups(points[used], size, rng, pool)

@@ -17,7 +17,7 @@ from .._blocks.rows import Rows, read_only
 from .._inmf.model import Model
 from .._inmf.solve.problem import Block, Cells
 from .._numerics.groups import group_chunks
-from .._numerics.layout import SampleIndex
+from .._numerics.layout import SampleIndex, place_in_layout
 from .._numerics.threads import Pool
 from .._numerics.voting import distance_weights
 from .._reference.embedding import EmbeddingVote
@@ -32,6 +32,7 @@ from .reference import read_sample
 N_NEIGHBORS = 20
 _RUN_CELLS = 32  # adjacent rows of a file cost a tenth of scattered ones
 _LEAST_GENES = 10
+_LEAST_AMONG, _LAID_OUT_AT_ONCE = 5, 250_000
 _Found = list[tuple[NDArray, list[Calls]]]
 
 
@@ -141,6 +142,25 @@ def annotate(reference: Reference, query: Query, pool: Pool, n_neighbors: int = 
             vote = EmbeddingVote(*ends, query.novelty()[rows], n_neighbors, pool, across_assays=query.across_assays)
             each.calls.put(rows, vote.calls(each.labels.codes[voters]))
     return found
+
+
+def lay_out(
+    reference: Reference, points: NDArray[np.float32], found: list[Labelled], pool: Pool
+) -> NDArray[np.float32]:
+    """Return the cells' places in the reference's picture: among the cells of their first label, if they have one.
+
+    Labels rest on all genes, and across species or protocols are right more often than the nearest cells are.
+    """
+    assert reference.layout is not None
+    if not found:
+        return place_in_layout(reference.embedding, reference.layout, points, pool)
+    calls, labels = found[0].calls, found[0].labels
+    placed = np.empty((len(points), reference.layout.shape[1]), np.float32)
+    for label, rows in group_chunks(np.where(calls.novelty > 1, -1, calls.codes), _LAID_OUT_AT_ONCE):
+        among = labels.codes == label
+        among |= label < 0 or among.sum() < _LEAST_AMONG
+        placed[rows] = place_in_layout(reference.embedding[among], reference.layout[among], points[rows], pool)
+    return placed
 
 
 def _by_genes(

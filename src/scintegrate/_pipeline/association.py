@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from .._annotated.batches import BatchKey
+from .._annotated.batches import BatchKey, key_list
 from .._annotated.cells import batches_of, column_of, fitted_cells, labels_of, numbers_of
 from .._annotated.checks import listed
 from .._annotated.counts import Data
@@ -28,8 +28,8 @@ from .design import constant_within, present_batches, samples_of, warn_if_confou
 
 _MOST_LEVELS = 1000
 _CONFOUNDED = (
-    "A factor that follows it may follow batch effects, and the fit may have put part of its effect in V. "
-    "See that part with si.tl.factor_markers(condition_key=...)."
+    "A factor that follows it may follow batch effects, and the fit may have removed part of its effect with them. "
+    "si.tl.factor_markers(condition_key=...) compares the genes themselves."
 )
 
 
@@ -83,7 +83,8 @@ def associate(data: Data, key: str, keys: list[str], options: Comparison) -> pd.
         tested, levels = _read(objects, name)
         between, confounded = constant_within(tested.values, cells.samples), False
         _check_testable(name, tested, cells, options)
-        if between and name != result.params["batch_key"]:
+        # A fit keeps a condition only if batches replicate it.
+        if between and name not in [result.params["batch_key"], *key_list(result.params.get("keep"))]:
             confounded = warn_if_confounded(name, tested.values, batches, _CONFOUNDED)
         known = np.flatnonzero(~np.isnan(tested.values) & (strata >= 0))
         if not len(known):

@@ -11,7 +11,7 @@ from typing import Any, Literal, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from .._annotated.batches import Batches, BatchKey
+from .._annotated.batches import Batches, BatchKey, key_list
 from .._annotated.checks import Seed, check_choice, check_count, check_key_added, check_non_negative, stored_seed
 from .._annotated.counts import Measured
 from .._annotated.inmf import DEFAULT_KEY
@@ -107,7 +107,13 @@ class Options:
     @property
     def design_names(self) -> list[str]:
         """The options that describe the design, and that a result stores if they are set."""
-        return ["keep", "label_key"] + ["strength"] * (self.strength != 1)
+        return ["keep", "label_key", "batch_columns"] + ["strength"] * (self.strength != 1)
+
+    @property
+    def batch_columns(self) -> list[str] | None:
+        """The columns of `batch_key`, where the stored one may be a combination."""
+        keys = key_list(self.batch_key)
+        return keys if len(keys) > 1 or (keys and self.keep is not None) else None
 
     @cached_property
     def generator(self) -> np.random.Generator:

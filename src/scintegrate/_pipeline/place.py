@@ -27,12 +27,11 @@ from .._inmf.solve.problem import Factors, Problem, Sums
 from .._inmf.solve.solution import no_rescaling
 from .._inmf.solve.solver import Fit
 from .._inmf.stages import Factorised, Scaled
-from .._numerics.layout import place_in_layout
 from .._numerics.neighbors import unit_rows
 from .._numerics.products import padded
 from .._reference.labelling import MOST_NOVEL
 from .._warnings import warn
-from .annotate import Query, QueryGenes, annotate
+from .annotate import Query, QueryGenes, annotate, lay_out
 from .factorise import converge
 from .options import Options
 from .read import Input, open_input
@@ -135,9 +134,7 @@ def _annotation(
     )
     if reference.layout is None:
         return Annotation(columns)
-    return Annotation(
-        columns, reference.basis, place_in_layout(reference.embedding, reference.layout, placed()[1], pool)
-    )
+    return Annotation(columns, reference.basis, lay_out(reference, placed()[1], columns, pool))
 
 
 @contextmanager

@@ -12,6 +12,7 @@ from .confidence import Diagnosis, diagnose
 from .evidence import Finding
 from .fine import place_pairs
 from .hints import Hints, weigh
+from .overlay import overlay
 from .pairing import assign, soft_matches
 from .paper import PaperOptions, match_as_published
 from .placement import Placed, place
@@ -91,7 +92,7 @@ def pair_up(
         rng,
         pool,
     )
-    return _finish(found[:, [large, small]], hints.pairs, placed, edges)
+    return _finish(found[:, [large, small]], hints.pairs, placed, edges, pool)
 
 
 def match_like_paper(
@@ -113,7 +114,7 @@ def match_like_paper(
     reliability, diagnosis = diagnose(sides, evidence, regions, answer, rng)
     edges = [soft_matches(coordinates[i], coordinates[1 - i], pool) for i in (0, 1)]
     none = [np.zeros(len(own), bool) for own in coordinates]
-    return _finish(pairs[len(known) :], known, Placed(coordinates, reliability, none, none, diagnosis), edges)
+    return _finish(pairs[len(known) :], known, Placed(coordinates, reliability, none, none, diagnosis), edges, pool)
 
 
 def _max_distance(own: np.ndarray, other: np.ndarray, edges: sparse.csr_array) -> float:
@@ -135,7 +136,9 @@ def _without_conflicts(
     return row_shares(edges), kept
 
 
-def _finish(found: np.ndarray, known: np.ndarray, placed: Placed, edges: list[sparse.csr_array]) -> Matching:
+def _finish(
+    found: np.ndarray, known: np.ndarray, placed: Placed, edges: list[sparse.csr_array], pool: Pool
+) -> Matching:
     """Name each cell's closest partner, and make the known pairs certain."""
     coordinates = placed.coordinates
     gaps = coordinates[0][found[:, 0]] - coordinates[1][found[:, 1]]
@@ -143,6 +146,7 @@ def _finish(found: np.ndarray, known: np.ndarray, placed: Placed, edges: list[sp
     pairs, strengths = np.concatenate([found, known]), np.concatenate([closeness, np.full(len(known), 2, np.float32)])
     shape = len(coordinates[0]), len(coordinates[1])
     links = sparse.csr_array((strengths, (pairs[:, 0], pairs[:, 1])), shape=shape)
+    overlaid = overlay(coordinates, [placed.novel[i] | placed.spare[i] for i in (0, 1)], pool)
     sides = []
     for i, own_links in enumerate((links, links.T.tocsr())):
         partners, strength = heaviest(own_links)
@@ -153,7 +157,7 @@ def _finish(found: np.ndarray, known: np.ndarray, placed: Placed, edges: list[sp
             soft = row_shares(sparse.csr_array(soft * ~certain[:, None] + own_links * (own_links > 1)))
         sides.append(
             Matched(
-                partners, reliable * np.minimum(strength, 1), coordinates[i], soft, reliable, placed.novel[i] & ~certain
+                partners, reliable * np.minimum(strength, 1), overlaid[i], soft, reliable, placed.novel[i] & ~certain
             )
         )
     return Matching((sides[0], sides[1]), placed.diagnosis, placed.findings, placed.correlations)

@@ -93,10 +93,7 @@ class Tuning:
     least_correlation: float = 0.05  # lets a link that disagrees at first come back
     cca_ridge: float = 0.05  # of the total variance: keeps noise axes from being paired by chance
     own_share: float = 0.4  # of a cell's linked values is its own, and the rest its neighbours'
-    link_agreements: tuple[float, float] = (
-        0.55,
-        0.72,
-    )  # sorted cells stay near the first, and mixtures pass the second
+    link_agreements: tuple[float, float] = (0.55, 0.72)  # sorted cells stay near the first, mixtures pass the second
     least_link_trust: float = 0.4  # about the share of sorted cells that still find their type
     cells_averaged: int = 20  # about as many stand behind a meta-cell's profile
 
@@ -120,6 +117,9 @@ class Tuning:
 
     # Cells
     axes: int = 24  # of the shared coordinates
+    overlay_rounds: int = 3  # bring a cell's neighbours of the other modality from about 5% to 40%
+    overlay_neighbors: int = 30  # move together, so that cells keep their places within a population
+    overlay_ties: int = 4  # sampled cells that any other follows; their shifts are smooth already
     least_axes: int = 8  # and one for every 16 cells in between
     axis_power: float = -0.2  # lifts the minor axes, on which the finer states lie, short of whitening
     axis_floor: float = 0.01  # of the first variance: keeps empty axes from being lifted

@@ -17,7 +17,7 @@ def add_parser(subparsers: Any) -> argparse.ArgumentParser:
     add(
         "-l", "--labels", required=True, action="append", metavar="COLUMN", help="obs column of labels; may be repeated"
     )
-    add("--basis", metavar="KEY", help="obsm key of the layout (default: X_umap, if there is one)")
+    add("--basis", metavar="KEY", help="obsm key of the layout (default: X_umap, or else a new one)")
     add(
         "-b",
         "--batch-key",
@@ -39,7 +39,7 @@ def run(options: argparse.Namespace) -> None:
 
     from .. import get, io, tl
     from .._annotated.checks import check_key
-    from .._annotated.inmf import DEFAULT_KEY, fit_keys
+    from .._annotated.inmf import DEFAULT_KEY, embedding_key, fit_keys
     from ..io._replace import check_target
 
     check_target(options.output, [options.atlas])
@@ -52,6 +52,7 @@ def run(options: argparse.Namespace) -> None:
     elif not keys:
         raise ValueError(f"{options.atlas} holds no fit. Pass --batch-key, the obs column of each cell's batch.")
     key = keys[0] if len(keys) == 1 and not options.batch_key else DEFAULT_KEY
-    basis = options.basis or ("X_umap" if "X_umap" in adata.obsm else None)
+    if (basis := options.basis or "X_umap") not in adata.obsm and not options.basis:
+        tl.layout(adata, use_rep=embedding_key(key), n_jobs=options.n_jobs, rng=options.seed)
     io.save_model(model := get.model(adata, key, labels=options.labels, basis=basis, **common), options.output)
     print(f"Wrote {model!r} to {options.output}.")

@@ -209,6 +209,7 @@ def factor_summary(data: Data, *, key: str = DEFAULT_KEY) -> pd.DataFrame:
     for an activity.
 
     - `unused`: no cell stands out.
+    - `outliers`: under 10 cells do, and under 0.5% of all.
     - `mitochondrial`: half of its 10 best genes are, by their `MT-` symbols or human Ensembl ids.
     - `batch`: one batch holds 80% of its cells, at 5 times the others' rate. So may a condition or a type of one batch.
     - `depth`: within populations and batches, log depth explains a quarter of its variance.
@@ -216,6 +217,7 @@ def factor_summary(data: Data, *, key: str = DEFAULT_KEY) -> pd.DataFrame:
       70% of them, and they are under 70% of their labels' cells.
     - `type`: any other.
 
+    `n_cells` counts the cells that stand out.
     `specificity` is the mean of `abs(a - b) / (a + b)` between a group's expression and the rest's, weighted by squared
     loading: 0 if they agree, 1 for a private factor, and NaN with too few cells. `top_group` has the most of its cells,
     and `top_share` of them. `variance_shared` and `variance_specific` are the shares of the sum of squares that it fits

@@ -38,7 +38,10 @@ def left_apart(mixing: pd.DataFrame, scored: Scored) -> Iterator[str]:
         # A batch that is most of the data is most of every cluster, so its share of its own cells must stand out too.
         top, rates = own.argmax(), own / sizes.clip(1)
         if min(share := own[top] / own.sum(), rates[top] / rates.sum()) > _ONE_BATCH:
-            yield f"Cluster {name} is {share:.0%} from {scored.batches.names[top]!r}. The other batches hardly have it."
+            yield (
+                f"Cluster {name} is {share:.0%} from {scored.batches.names[top]!r}. The other batches hardly have it. "
+                "If its markers are those of another cluster, label_key= can join them."
+            )
         elif unmixed:
             yield f"In cluster {name}, the cells of {row['least_mixed_batch']!r} lie apart from those of other batches."
 
@@ -66,11 +69,12 @@ def methods(data: Data, result: StoredResult, points: NDArray, groupby: str | No
     if (result.values != "counts").any():
         values = f"The values were {listed(np.unique(result.values))}"
     clusters, layout = (find_stored(data, source, layout=each) for each in (False, True))
+    params = {**result.params, "lam": f"{np.median(model.lam):g}"}
+    params["batch_key"] = " and ".join(params.pop("batch_columns", [params["batch_key"]]))
     sentences = [
         f"Cells were {'projected onto a reference that was ' * result.projected}integrated by integrative non-negative "
         f"matrix factorisation in scintegrate {__version__} ({_versions('anndata', 'numpy', 'numba')}).",
-        f"{values}, and {len(model.genes):,} genes were scaled and factorised "
-        f"({_settings({**result.params, 'lam': f'{np.median(model.lam):g}'})}).",
+        f"{values}, and {len(model.genes):,} genes were scaled and factorised ({_settings(params)}).",
         f"Clusters are those of obs[{groupby!r}]."
         if groupby not in (None, clusters)
         else _step(

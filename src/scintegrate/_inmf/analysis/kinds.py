@@ -12,6 +12,9 @@ from .association import combinations, group_means
 class KindTuning:
     """The thresholds between the kinds."""
 
+    least_cells: int = 10
+    least_share: float = 0.005
+    """With fewer cells than both, nothing can be said of a factor but that it fits those."""
     top_genes: int = 10
     """A factor is mitochondrial if half of this many best genes are."""
     batch_share: float = 0.8
@@ -49,6 +52,7 @@ def find_kinds(
     in_batches, in_populations = (_counts(members, groups) for groups in (batches, populations))
     rules = {
         "unused": ~members.any(axis=0),
+        "outliers": members.sum(axis=0) < min(TUNING.least_cells, TUNING.least_share * len(H)),
         "mitochondrial": 2 * mitochondrial.sum(axis=0) >= max(len(mitochondrial), 1),
         "batch": _follows_a_batch(in_batches, np.bincount(batches)),
         "depth": _depth_shares(H, combinations(populations, batches), totals) >= TUNING.depth_share,
