@@ -4,7 +4,7 @@ python benchmarks/reference.py SHARED --only scores other_tasks far
 python benchmarks/reference.py SHARED --only large --atlas MILLION.h5ad
 python benchmarks/reference.py SHARED --only peers --atlas HUNDRED_THOUSAND.h5ad --peers PYTHON
 
-The atlases are from make_atlas.py on kang_ifnb. PYTHON is an interpreter with celltypist and symphonypy.
+The atlases are from grow.py on kang_ifnb. PYTHON is an interpreter with celltypist and symphonypy.
 """
 
 import argparse
