@@ -1,9 +1,10 @@
 """Time iNMF beside pyplanc, the LIGER2 authors' C++. Needs `pip install pyplanc==0.0.2`, on Python 3.11.
 
-python benchmarks/speed.py SHARED ATLAS_200K.h5ad
+OPENBLAS_NUM_THREADS=1 python benchmarks/speed.py SHARED ATLAS_200K.h5ad
 """
 
 import argparse
+import os
 import tempfile
 from pathlib import Path
 
@@ -12,7 +13,6 @@ import numpy as np
 import pyplanc
 import scipy.sparse as sp
 from common import explained_by, in_new_process, peer_input, run_sections, show, timed
-from threadpoolctl import threadpool_limits
 
 import scintegrate as si
 
@@ -135,5 +135,6 @@ if __name__ == "__main__":
     parser.add_argument("shared", type=Path, help="folder with data/ and tools/")
     parser.add_argument("atlas", type=Path)
     # pyplanc threads over OpenMP, and a threaded BLAS inside that would only slow it down.
-    threadpool_limits(1, "blas")
+    if os.environ.get("OPENBLAS_NUM_THREADS") != "1":
+        parser.error("set OPENBLAS_NUM_THREADS=1")
     run_sections(parser, [real, first_call, threads, consensus, atlas, online, unshared])
