@@ -56,7 +56,8 @@ def test_refusals_change_no_file(command, cause, capsys, tmp_path):
     assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
 
 
-def test_a_reference_without_a_layout_gets_one():
+def test_a_reference_without_a_layout_gets_one(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     si.io.write(si.datasets.simulate_batches(300, n_genes=100), "bare.h5ad")
-    assert main("reference bare.h5ad --labels cell_type -b batch -o bare.inmf.h5".split()) == 0  # noqa: SIM905
+    assert run("reference bare.h5ad --labels cell_type -b batch -o bare.inmf.h5") == 0
     assert si.io.load_model("bare.inmf.h5").reference.layout.shape == (300, 2)
