@@ -117,12 +117,12 @@ class Tuning:
 
     # Cells
     axes: int = 24  # of the shared coordinates
-    overlay_rounds: int = 3  # bring a cell's neighbours of the other modality from about 5% to 40%
-    overlay_neighbors: int = 30  # move together, so that cells keep their places within a population
-    overlay_ties: int = 4  # sampled cells that any other follows; their shifts are smooth already
     least_axes: int = 8  # and one for every 16 cells in between
     axis_power: float = -0.2  # lifts the minor axes, on which the finer states lie, short of whitening
     axis_floor: float = 0.01  # of the first variance: keeps empty axes from being lifted
+    overlay_rounds: int = 3  # bring a cell's neighbours of the other modality from about 5% to 40%
+    overlay_neighbors: int = 30  # move together, so that cells keep their places within a population
+    overlay_ties: int = 4  # sampled cells that any other follows; their shifts are smooth already
     cell_temperature: float = 0.05  # spreads a cell over its near neighbours
     cell_steps: tuple[int, int] = (5, 30)  # small samples are noisier, and more steps cost them little
     cell_work: float = 2e7  # entries of the plan over all steps, which sets their number
