@@ -90,6 +90,17 @@ def test_shuffled_gzip_chunks(counts, tmp_path):
         np.testing.assert_array_equal(embedding(with_matrix(counts, matrix)), embedding(counts))
 
 
+def test_threads_read_a_gzip_file_beside_h5py(tmp_path):
+    values = np.random.default_rng(0).random((400, 60))
+    with h5py.File(tmp_path / "a.h5", "w") as file:
+        file.create_dataset("X", data=values, chunks=(4, 6), compression="gzip")
+    with h5py.File(tmp_path / "a.h5") as file, ThreadPoolExecutor(4) as executor:
+        ours = hdf5.parallel_readable(file["X"])
+        assert isinstance(ours, hdf5.DeflatedArray)
+        for result in executor.map(lambda array: array[:], [ours, ours, ours, file["X"]] * 8):
+            np.testing.assert_array_equal(result, values)
+
+
 @pytest.mark.parametrize("flavor", FLAVORS)
 @pytest.mark.parametrize("form", FORMS)
 def test_chunks_and_threads_change_nothing(counts, monkeypatch, flavor, form):

@@ -6,6 +6,7 @@ from typing import Any
 
 import h5py
 import numpy as np
+from h5py._objects import phil
 from isal import isal_zlib
 from numpy.typing import NDArray
 
@@ -51,7 +52,8 @@ class DeflatedArray:
         height = self.chunks[0]
         across = (range(0, size, step) for size, step in zip(self.shape[1:], self.chunks[1:], strict=True))
         for top, *corner in product(range(start - start % height, stop, height), *across):
-            skipped_filters, packed = self._dataset.id.read_direct_chunk((top, *corner))
+            with phil:  # h5py omits its lock from this one call, and HDF5 is not thread-safe
+                skipped_filters, packed = self._dataset.id.read_direct_chunk((top, *corner))
             if skipped_filters:
                 return self._dataset[lines]
             first = max(top, start)
