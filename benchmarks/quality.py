@@ -113,6 +113,31 @@ def pairs(options):
         print(table.groupby(keys)["joined"].agg(["size", "mean"]).round(2).to_string(), flush=True)
 
 
+def two_batches(options):
+    """Pairs of a task's five largest batches: do common types stay apart, and do types without partners join?"""
+    rows, rng = [], np.random.default_rng(0)
+    for task in TASKS:
+        adata, labels = scorer(options.shared).load(path(options, task))
+        batches = adata.obs["batch"].to_numpy(dtype=str)
+        for chosen in combinations(pd.Series(batches).value_counts().index[:5], 2):
+            cells = np.sort(np.concatenate([rng.permutation(np.flatnonzero(batches == b))[:2000] for b in chosen]))
+            types, side = labels[cells], (batches[cells] == chosen[1]).astype(int)
+            counts = pd.crosstab(types, side).drop(index="unknown", errors="ignore")
+            common, near = counts[counts.min(axis=1) >= 20], neighbours(embed(adata[cells].copy()))
+            partners = np.mean((side[near] != side[:, None]) & (types[near] == types[:, None]), axis=1)
+            for name, own in common.iterrows():
+                mixing = partners[(types == name) & (side == own.argmin())].mean() * own.sum() / own.max()
+                rows.append(("common type left apart", task, mixing < 0.1))
+            if len(common) >= 4:
+                single = rng.choice(common.index, 2, replace=False)
+                kept = types != single[side]
+                foreign = np.mean(side[kept][neighbours(embed(adata[cells[kept]].copy()))] != side[kept, None], axis=1)
+                rows += [("single type joined", task, foreign[types[kept] == name].mean() > 0.25) for name in single]
+    table = pd.DataFrame(rows, columns=["fault", "task", "found"])
+    for keys in (["fault", "task"], ["fault"]):
+        print(table.groupby(keys)["found"].agg(["size", "sum"]).to_string(), flush=True)
+
+
 def isolated(options):
     """The scorer's `isolated`, without its other scores."""
     tool = scorer(options.shared)
@@ -172,4 +197,4 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("shared", type=Path, help="folder with data/ and tools/")
     parser.add_argument("--seeds", type=int, default=3, help="for the tasks and the isolated types")
-    run_sections(parser, [tasks, labelled, one_type, pairs, parts, trajectory, rare, isolated])
+    run_sections(parser, [tasks, labelled, one_type, pairs, two_batches, parts, trajectory, rare, isolated])

@@ -270,6 +270,17 @@ def test_two_real_types_as_two_batches_are_left_apart(real_data, task, first, se
     assert own_share(adata.obsm["X_inmf"], adata.obs["cell_type"]) > 0.98
 
 
+@pytest.mark.parametrize("others", [["cite_seq"], ["10x_3prime_v1"], ["10x_3prime_v1", "cite_seq", "gemcode_sorted"]])
+def test_a_protocol_that_distorts_most_genes_is_joined(real_data, others):
+    adata = ad.read_h5ad(real_data / "batches" / "pbmc_protocols.h5ad")
+    adata = adata[adata.obs["batch"].isin(["tea_seq", *others]), adata.var.filter(regex="^in_").all(axis=1)].copy()
+    near = neighbours(embedding(adata, n_comps=None))
+    distorted, types = (adata.obs["batch"] == "tea_seq").to_numpy(), adata.obs["cell_type"].to_numpy()
+    for name in ("B", "CD4 T", "CD14 Mono"):
+        own = near[distorted & (types == name)]
+        assert np.mean(~distorted[own] & (types[own] == name)) > 0.1, name
+
+
 def test_batches_that_follow_others_or_cast_no_vote_are_joined_too(monkeypatch):
     monkeypatch.setattr(genes, "_MOST_VOTERS", 20)
     adata = si.datasets.simulate_batches([60] * 100, n_genes=300, n_types=3, batch_effect=0.6)

@@ -166,11 +166,18 @@ def find_anchors(
     *,
     together: bool = True,
     evidence: JoinRules | None = None,
+    starts: Anchors | None = None,
 ) -> Anchors:
-    """Align the batches' landmarks with a reference that stays still, and with each other if `together`."""
+    """Align the batches' landmarks with a reference that stays still, and with each other if `together`.
+
+    The batches that have `starts` are first moved by them.
+    """
     whole = group_chunks(batches, len(batches))
     labels = None if evidence is None else evidence.labels
     moving = list(pool.map(partial(_summarise, coordinates, labels, parameters, int(rng.integers(2**63))), whole))
+    if starts is not None:
+        for index in np.unique(starts.owners):
+            moving[index].move_to(starts.move(moving[index].landmarks, index, parameters.cell_width))
     # However many batches move together, the reference has half of the say.
     still = [] if reference is None else [_Batch(reference.places, reference.sizes, parameters)]
     still *= len(moving) if together else 1

@@ -1,6 +1,6 @@
 """The axes of one assay: the principal axes of its cells, once what is a batch effect has been set aside."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,6 +10,7 @@ from ..design import Conditions, Design, share_beyond_chance
 from .anchors import JoinRules, apply_anchors, find_anchors
 from .comparable import comparable_batches
 from .coordinates import fit_coordinates
+from .distorted import TrialPopulations
 from .gene_effects import GeneEffects, fit_gene_effects
 from .labels import judge_batches
 from .parameters import Parameters
@@ -43,6 +44,21 @@ class Trial:
     evidence: JoinRules
     effects: GeneEffects
     axes: NDArray[np.float32]
+    membership: NDArray[np.float32]
+
+
+def _trial_coordinates(
+    sample: UnitRowSample, measured: NDArray[np.bool_], start: NDArray, parameters: Parameters
+) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
+    """Return the axes within batches, and the cells on them, with the batches' genes brought halfway to one level.
+
+    A strong effect, as between cells and nuclei, turns the differences between types, which no shift undoes. But whole
+    batches also differ in their types, so dividing by the full ratios would hide markers.
+    """
+    wholes = fit_gene_effects(sample, np.ones((len(sample.cells), 1), np.float32), measured, None, parameters)
+    sample = sample.divided(np.sqrt(wholes.ratios))
+    points = sample.project(axes := principal_axes(sample, sample.means, start))
+    return axes, fit_coordinates(points, sample.batches, np.zeros(len(measured), int), parameters).of(points, 0)
 
 
 def try_alignment(
@@ -54,9 +70,10 @@ def try_alignment(
     parameters: Parameters,
 ) -> Trial:
     """Align the sample on its axes within batches, which ignore what only tells batches apart, and judge the result."""
-    axes, batches = principal_axes(sample, sample.means, start), sample.batches
-    points, labels = sample.project(axes), None if labels is None else labels[sample.cells]
-    points = fit_coordinates(points, batches, np.zeros(len(measured), int), parameters).of(points, 0)
+    axes, points = _trial_coordinates(sample, measured, start, parameters)
+    # Further rigid rounds would fit a distorted batch's best population ever better, and carry the others away.
+    parameters = replace(parameters, rigid_rounds=min(parameters.rigid_rounds, 1))
+    batches, labels = sample.batches, None if labels is None else labels[sample.cells]
 
     def line_up(evidence: JoinRules) -> NDArray[np.float32]:
         aligned, rng = points.copy(), np.random.default_rng(0)
@@ -73,7 +90,8 @@ def try_alignment(
         comparable = judge_batches(comparable, membership, batches, labels)
     if labels is not None or not comparable.all():
         membership = line_up(evidence := JoinRules(comparable, labels))
-    return Trial(evidence, fit_gene_effects(sample, membership, measured, evidence.groups, parameters), axes)
+    effects = fit_gene_effects(sample, membership, measured, evidence.groups, parameters)
+    return Trial(evidence, effects, axes, membership)
 
 
 def technical_ratios(effects: GeneEffects, conditions: Conditions | None, parameters: Parameters) -> NDArray:
@@ -93,8 +111,8 @@ def technical_ratios(effects: GeneEffects, conditions: Conditions | None, parame
 
 def corrected_axes(
     sample: UnitRowSample, trial: Trial, measured: NDArray[np.bool_], design: Design, parameters: Parameters
-) -> tuple[NDArray[np.float32], NDArray[np.float32], NDArray[np.float32]]:
-    """Return each gene's weight, and the axes and the mean of the weighted rows.
+) -> tuple[NDArray[np.float32], NDArray[np.float32], NDArray[np.float32], TrialPopulations]:
+    """Return each gene's weight, the axes and the mean of the weighted rows, and the trial's populations on the axes.
 
     A gene is weighted by the share of its variance that lies between populations and not between batches. Differences
     between batches that are not a batch effect, such as those of sorted types or of conditions, keep their axes.
@@ -108,4 +126,5 @@ def corrected_axes(
     # A gene that a batch did not measure must not give that batch an axis.
     offsets = np.where(measured, sample.means * (1 - 1 / ratios), -effects.expected * weights)
     mean = np.average(np.where(measured, sample.means, -offsets), axis=0, weights=sample.sizes).astype(np.float32)
-    return weights, principal_axes(sample, offsets, trial.axes), mean
+    axes = principal_axes(sample, offsets, trial.axes)
+    return weights, axes, mean, TrialPopulations.of(sample.project(axes), sample.batches, trial.membership)

@@ -13,6 +13,7 @@ from .anchors import Anchors, JoinRules, apply_anchors, as_reference, find_ancho
 from .axes import corrected_axes, try_alignment
 from .bridge import bridge_assays
 from .coordinates import Coordinates, apply_coordinates, even_rows, fit_coordinates
+from .distorted import TrialPopulations
 from .gene_weights import weigh_genes
 from .labels import discriminant_axes
 from .parameters import Parameters
@@ -82,26 +83,33 @@ def embed(
     # A query has only its anchors to guard it. Here the genes say what may be joined, and the noise how far.
     # The genes cannot compare assays, so those keep the guard against sliding.
     fitting = replace(parameters, enough_diversity=0, sliding=parameters.sliding if data.assays.any() else np.inf)
-    bases, gene_weights, baseline, comparable, drawn = _find_axes(fit, design, fitting)
-    projector = Projector(bases, data.assays, parameters.coverage_ridge, gene_weights, baseline)
-    rows, points = project_sample(fit, projector, parameters, None if design.labels is None else drawn)
+    found = _find_axes(fit, design, fitting)
+    projector = Projector(found.bases, data.assays, parameters.coverage_ridge, found.gene_weights, found.baseline)
+    rows, points = project_sample(fit, projector, parameters, None if design.labels is None else found.cells)
     batches, labels = data.batches[rows], None if design.labels is None else design.labels[rows]
     even = np.searchsorted(rows, even_rows(data.batches, data.assays, parameters))
     coordinates = fit_coordinates(points[even], batches[even], data.assays, parameters)
     if labels is not None:
-        own = np.searchsorted(rows, drawn)
-        trial, rules = points[own], JoinRules(comparable, labels[own])
-        anchors = _align(trial, batches[own], coordinates, rules, replace(design, strength=1), fitting, pool)
+        own, full = np.searchsorted(rows, found.cells), replace(design, strength=1)
+        trial, rules = points[own], JoinRules(found.comparable, labels[own])
+        anchors = _align(trial, batches[own], coordinates, rules, found.populations, full, fitting, pool)
         apply_anchors(trial, batches[own], anchors, fitting, pool)
         axes = discriminant_axes(trial, labels[own], parameters.label_stretch)
         coordinates = fit_coordinates(points[even], batches[even], data.assays, parameters, axes)
-    rules = JoinRules(comparable, labels)
-    anchors = _align(points, batches, coordinates, rules, design, fitting, pool)
+    rules = JoinRules(found.comparable, labels)
+    anchors = _align(points, batches, coordinates, rules, found.populations, design, fitting, pool)
     del points
     H, embedding = fit.collect(Placement(projector, coordinates, anchors, parameters.cell_width))
     data.release()
     alignment = AnchoredAlignment(
-        bases, gene_weights, baseline, coordinates, anchors, rules.groups, parameters, design.conditions
+        found.bases,
+        found.gene_weights,
+        found.baseline,
+        coordinates,
+        anchors,
+        rules.groups,
+        parameters,
+        design.conditions,
     )
     return H, embedding, alignment
 
@@ -111,18 +119,32 @@ def _align(
     batches: NDArray,
     coordinates: Coordinates,
     evidence: JoinRules,
+    populations: TrialPopulations | None,
     design: Design,
     parameters: Parameters,
     pool: Pool,
 ) -> Anchors:
     """Replace projections by coordinates, and return the anchors that align those."""
     apply_coordinates(points, batches, coordinates, pool)
-    anchors = find_anchors(points, batches, parameters, np.random.default_rng(0), pool, evidence=evidence)
+    starts = None if populations is None else populations.starts(coordinates, evidence.groups, parameters)
+    rng = np.random.default_rng(0)
+    anchors = find_anchors(points, batches, parameters, rng, pool, evidence=evidence, starts=starts)
     return estimate_shifts(points, batches, anchors, evidence, design, parameters, pool)
 
 
-def _find_axes(fit: Factorised, design: Design, parameters: Parameters) -> tuple[NDArray, ...]:
-    """Return the bases, the genes' weights and baseline, the batches that may be joined, and the cells that decided."""
+@dataclass(frozen=True)
+class _Axes:
+    """The first three are as in `AnchoredAlignment`. A trial on `cells` gave the rest."""
+
+    bases: NDArray[np.float32]
+    gene_weights: NDArray[np.float32]
+    baseline: NDArray[np.float32]
+    cells: NDArray[np.int64]
+    comparable: NDArray[np.bool_]
+    populations: TrialPopulations | None = None
+
+
+def _find_axes(fit: Factorised, design: Design, parameters: Parameters) -> _Axes:
     data, W = fit.data, fit.rescaling.of_loadings(fit.factors.W)
     sample = draw_cells(data.cells, fit.problem, data.batches, design.labels, parameters.sample_size, data.pool)
     comparable = np.ones((len(data.assays),) * 2, bool)
@@ -141,7 +163,8 @@ def _find_axes(fit: Factorised, design: Design, parameters: Parameters) -> tuple
         comparable[np.ix_(own, own)] = trial.evidence.comparable
     if data.assays.any():
         bases = bridge_assays(fit, bridging_genes(data.measured, data.assays), parameters)
-        return bases, np.ones(len(W), np.float32), np.zeros(len(W), np.float32), comparable, sample.cells
-    weights, axes, mean = corrected_axes(part, trial, measured, design, parameters)
+        return _Axes(bases, np.ones(len(W), np.float32), np.zeros(len(W), np.float32), sample.cells, comparable)
+    weights, axes, mean, populations = corrected_axes(part, trial, measured, design, parameters)
     axes *= (first > 0)[:, None]
-    return axes[None], (weights * first).astype(np.float32), mean - axes @ (mean @ axes), comparable, part.cells
+    baseline = mean - axes @ (mean @ axes)
+    return _Axes(axes[None], (weights * first).astype(np.float32), baseline, part.cells, comparable, populations)

@@ -27,6 +27,8 @@ class Parameters:
     """A cell follows the landmarks within this range. Twice it spans a population, and four times its neighbours."""
     shared_ratio: float = 0.6
     """Populations are the same if they are nearer than this share of their mean distance to the other batch."""
+    distortion: float = 0.25
+    """A batch is distorted if its best single shift leaves its populations this far off. Donors leave about half."""
     half_trusted_size: int = 15
     """A group of this many cells counts half as much as a large one."""
     far_weight: float = 0.01

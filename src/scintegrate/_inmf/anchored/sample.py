@@ -56,6 +56,14 @@ class UnitRowSample:
 
         return self._converted(convert)
 
+    def divided(self, ratios: NDArray) -> "UnitRowSample":
+        """Return the rows over their batch's `ratios`, at unit length."""
+        indptr, genes, values = self.rows
+        divisors = ratios.astype(np.float32)[np.repeat(self.batches.astype(np.int32), np.diff(indptr)), genes]
+        values = np.divide(values, divisors, out=divisors)
+        values.flags.writeable = False
+        return replace(self, rows=(indptr, genes, values)).weighted(np.ones(self.n_genes))
+
     def square_roots(self, scale: NDArray, offset: float) -> "UnitRowSample":
         """Return unit rows of square roots, from rows of E. Logarithms would hide the ratios of abundant genes."""
         plain = self._converted(lambda _, genes, values: values * scale.take(genes))
