@@ -242,6 +242,19 @@ def test_the_number_of_a_genes_peaks_is_no_evidence(real_data):
     assert outcome(mdata) == "failed"
 
 
+def test_few_shallow_cells_are_not_labelled_with_confidence(real_data):
+    mdata = md.read_h5mu(real_data / "coassays" / "snare_cortex.h5mu")
+    rng = np.random.default_rng(0)
+    mdata = md.MuData(
+        {name: mdata[name][rng.permutation(10_000)[:n]].copy() for name, n in (("rna", 2500), ("atac", 500))}
+    )
+    run(mdata, links=si.pp.link_features(mdata, genes=real_data / "genes" / "genes_mm10.tsv.gz"))
+    assert outcome(mdata) == "passed"
+    result = transferred(mdata, "atac")
+    assert result["confidence"].mean() < result["right"].mean() + 0.05
+    assert (~result["right"] & (result["confidence"] >= 0.8)).mean() < 0.01
+
+
 def test_a_sorted_modality_is_warned_of(real_data):
     mdata = md.read_h5mu(real_data / "coassays" / "tea_pbmc.h5mu")
     b_cells = mdata["protein"][mdata["protein"].obs["cell_type"].str.startswith("B.").to_numpy(bool)].copy()

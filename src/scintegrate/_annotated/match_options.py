@@ -158,9 +158,7 @@ def report(result: Matching, pair: tuple[str, str], flavor: str, key: str) -> No
                 f"{_CHECKS[name]}"
             )
     if diagnosis.unlike and result.correlations:
-        cause = (
-            "their linked features agree only in part, as when one side is sorted and lacks most of the other's types"
-        )
+        cause = "their linked features agree only in part, as when one side is sorted, or has few and shallow cells"
     elif diagnosis.unlike:
         needed = required_fit(diagnosis.imbalance)
         cause = f"their shapes fit no better than unrelated ones can (fit {diagnosis.fit:.3f}, below {needed:.3f})"

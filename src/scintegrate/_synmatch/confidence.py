@@ -64,12 +64,14 @@ def diagnose_links(metacells: list[Grouping], profiles: list[Profiles], prior: n
     """Describe a plan that rests on links, by how near their correlation across it comes to what noise allows.
 
     It falls short where one side holds only some of the other's types, as its noise is then scaled to their range.
+    Support also falls where a side has so few and shallow cells that its neighbourhoods are mostly chance.
     """
     weights = prior * np.sqrt(profiles[0].reliability * profiles[1].reliability) + 1e-12
     signals = [np.mean(own.reliability**2) for own in profiles]
     allowed = np.sqrt(np.prod([own / (own + (1 - own) / TUNING.cells_averaged) for own in signals]))
     agreement = float(np.average(fit.correlations, weights=weights) / max(allowed, 1e-9))
-    support = float(np.interp(agreement, TUNING.link_agreements, (0, 1)))
+    real = np.sqrt(min(own.beyond_chance for own in profiles))
+    support = float(real * np.interp(agreement, TUNING.link_agreements, (0, 1)))
     return Diagnosis(
         *View(metacells[0], metacells[1], None).fit_and_imbalance(fit.plan), min(agreement, 1), 0.0, support
     )

@@ -57,6 +57,12 @@ class Profiles:
 
     means: np.ndarray
     reliability: np.ndarray
+    n_cells: int
+
+    @property
+    def beyond_chance(self) -> float:
+        """The share of the squared correlations that chance does not give. Half of its own are clipped to 0."""
+        return float(1 - min(0.5 / (self.n_cells * np.mean(self.reliability**2) + 1e-12), 1))
 
     def __getitem__(self, chosen: np.ndarray) -> "Profiles":
         return replace(self, means=self.means[:, chosen], reliability=self.reliability[chosen])
@@ -64,7 +70,8 @@ class Profiles:
     @classmethod
     def side_by_side(cls, parts: list["Profiles"]) -> "Profiles":
         """Join the columns."""
-        return cls(np.hstack([part.means for part in parts]), np.concatenate([part.reliability for part in parts]))
+        reliability = np.concatenate([part.reliability for part in parts])
+        return cls(np.hstack([part.means for part in parts]), reliability, parts[0].n_cells)
 
     @classmethod
     def measure(cls, columns: Columns, side: ModalitySample, metacells: Grouping, pool: Pool) -> "Profiles":
@@ -90,7 +97,7 @@ class Profiles:
         means, around = (own @ sums / (own @ sizes).clip(1e-9)[:, None] for own in (blur, others))
         spreads = np.sqrt(np.where(total > 1e-9 * squares, total, np.inf) * (sizes @ around**2 + 1e-30))
         reliability = ((sums * around).sum(axis=0) / spreads).clip(0)
-        return cls(centre + means, reliability)
+        return cls(centre + means, reliability, int(n))
 
 
 def standardised(values: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -39,10 +39,8 @@ class TrialPopulations:
         shifts = group_sums(places * self.sizes[..., None], groups)[groups] / totals[..., None] - places
         others = (totals - self.sizes).clip(1e-6)
         shared = np.minimum(self.sizes, others) >= _LEAST_CELLS
-        gaps, mean = (
-            shifts * (totals / others)[..., None],
-            (shared / shared.sum(axis=1, keepdims=True).clip(1))[:, None],
-        )
+        gaps = shifts * (totals / others)[..., None]
+        mean = (shared / shared.sum(axis=1, keepdims=True).clip(1))[:, None]
         left = (mean @ np.square(gaps - mean @ gaps)).sum(axis=2)
         owners, populations = np.nonzero((left > parameters.distortion) & (self.sizes >= _LEAST_CELLS))
         landmarks, shifts, sizes = (each[owners, populations] for each in (places, shifts, self.sizes))
