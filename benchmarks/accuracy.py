@@ -52,8 +52,7 @@ def score(adata):
     adata.obsm["X_harmony"] = np.asarray(harmony.Z_corr)
     si.tl.inmf(adata, "batch", flavor="liger2", key_added="liger2")
     si.tl.inmf(adata, "batch")
-    adata.obs["label"] = adata.obs["cell_type"].where(adata.obs["cell_type"] != "unknown")
-    table = si.metrics.integration(adata, list(METHODS), batch_key="batch", label_key="label", max_cells=6000)
+    table = si.metrics.integration(adata, list(METHODS), batch_key="batch", label_key="cell_type", max_cells=6000)
     return table[["bio", "batch", "total"]].rename(METHODS).rename_axis("method").reset_index()
 
 

@@ -124,6 +124,19 @@ def test_missing_labels_are_left_out_and_a_sample_is_declared():
     assert (sampled["fraction_scored"].item(), sampled.attrs["n_cells_scored"]) == (0.5, 120)
 
 
+def test_unknown_is_no_cell_type_but_may_be_a_cluster():
+    adata = si.datasets.simulate_batches(600, n_types=3)
+    si.tl.inmf(adata, "batch", n_comps=5)
+    adata.obs["called"] = np.where(np.arange(600) % 10, adata.obs["cell_type"], "Unknown")
+    with pytest.warns(UserWarning, match="60 cells have no label"):
+        table = si.metrics.by_label(adata, "called")
+    assert list(table.index) == ["type0", "type1", "type2"]
+    assert si.metrics.mixing_by_cluster(adata, "called").loc["Unknown", "n_cells"] == 60
+    adata.obs["called"] = "unknown"
+    with pytest.raises(ValueError, match="has no labels"):
+        si.metrics.by_label(adata, "called")
+
+
 def test_the_sample_keeps_rare_labels_and_batch_shares():
     labels, batches = np.repeat([0, 1, 2], [50_000, 7, 300]), np.arange(50_307) % 4
     rows = stratified_sample(labels, batches, 1000, np.random.default_rng(0))

@@ -9,7 +9,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from .._annotated.batches import Batches, BatchKey
-from .._annotated.cells import batches_of, fit_params, labels_of
+from .._annotated.cells import are_placeholders, batches_of, fit_params, labels_of
 from .._annotated.checks import Seed, check_count, listed
 from .._annotated.counts import Data, objects_of
 from .._annotated.inmf import DEFAULT_KEY, embedding_key, load_model
@@ -66,13 +66,22 @@ class Scored:
         return table
 
 
-def choose_cells(data: Data, batch_key: BatchKey, label_key: str | None, max_cells: int | None, rng: Seed) -> Scored:
-    """Sample the labelled cells by label and batch. Without `label_key`, batches stand in for labels."""
+def choose_cells(
+    data: Data, batch_key: BatchKey, label_key: str | None, max_cells: int | None, rng: Seed, *, clusters: bool = False
+) -> Scored:
+    """Sample the labelled cells by label and batch. Without `label_key`, batches stand in for labels.
+
+    "unknown" and the like are no cell type, but may be one of the `clusters`.
+    """
     if max_cells is not None:
         check_count("max_cells", max_cells, 100)
     batches = batches_of(data, batch_key)
     by_batch = label_key is None
     labels = pd.Categorical.from_codes(batches.codes, batches.names) if by_batch else labels_of(data, str(label_key))
+    if not (by_batch or clusters):
+        labels = labels.remove_categories(labels.categories[are_placeholders(labels.categories)])
+        if labels.categories.empty:
+            raise ValueError(f"obs[{label_key!r}] has no labels, other than 'unknown' and the like.")
     if missing := int((labels.codes < 0).sum()):
         warn(f"{missing} cells have no label in obs[{label_key!r}], and are left out of the scores.")
     return Scored(

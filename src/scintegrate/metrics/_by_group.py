@@ -53,7 +53,7 @@ def mixing_by_cluster(
     True
     """
     key, batch_key = find_fit(data, key, batch_key, [use_rep])
-    scored = choose_cells(data, batch_key, groupby, max_cells, rng)
+    scored = choose_cells(data, batch_key, groupby, max_cells, rng, clusters=True)
     with thread_pool(n_jobs) as pool:
         table = mixing_table(embedding_of(data, use_rep or embedding_key(key), scored.rows), scored, pool)
     counts = scored.composition()

@@ -48,8 +48,8 @@ def integration(
     batch_key
         The `obs` column, or columns, of batches. By default, those of the fit.
     label_key
-        The `obs` column of cell types. Cells without one are left out. With no column, only `ilisi`, `pcr` and
-        `cell_cycle` are computed.
+        The `obs` column of cell types. Cells with none, or with `"unknown"` or the like, are left out. With no column,
+        only `ilisi`, `pcr` and `cell_cycle` are computed.
     cell_cycle_keys
         The `obs` columns of cell-cycle scores, such as `["S_score", "G2M_score"]`. They add `cell_cycle`.
     unintegrated_key
