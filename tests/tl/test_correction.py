@@ -277,8 +277,8 @@ def test_a_protocol_that_distorts_most_genes_is_joined(real_data, others):
     near = neighbours(embedding(adata, n_comps=None))
     distorted, types = (adata.obs["batch"] == "tea_seq").to_numpy(), adata.obs["cell_type"].to_numpy()
     for name in ("B", "CD4 T", "CD14 Mono"):
-        own = near[distorted & (types == name)]
-        assert np.mean(~distorted[own] & (types[own] == name)) > 0.1, name
+        own, chance = near[distorted & (types == name)], np.mean(~distorted[types == name])
+        assert np.mean(~distorted[own] & (types[own] == name)) > chance / 3, name
 
 
 def test_batches_that_follow_others_or_cast_no_vote_are_joined_too(monkeypatch):

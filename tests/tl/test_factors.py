@@ -167,14 +167,25 @@ def test_a_kept_condition_is_not_called_confounded():
     assert not si.get.factor_association(adata)["confounded"].any()
 
 
-def test_a_factor_of_a_few_odd_cells_is_no_type():
+@pytest.fixture
+def few_odd_cells():
     adata = si.datasets.simulate_batches(1500, n_genes=200, n_types=3, batch_effect=0.1)
     counts = adata.X.toarray()
     counts[::400, :40] += 150
     adata.X = counts
-    si.tl.inmf(adata, "batch", flavor="linear", n_comps=4)
-    si.tl.factor_markers(adata)
-    assert sorted(si.get.factor_summary(adata)["kind"]) == ["outliers", "type", "type", "type"]
+    return adata
+
+
+def test_a_factor_of_a_few_odd_cells_is_no_type(few_odd_cells):
+    si.tl.inmf(few_odd_cells, "batch", flavor="liger2", n_comps=4, mask_var=np.ones(200, bool))
+    si.tl.factor_markers(few_odd_cells)
+    assert sorted(si.get.factor_summary(few_odd_cells)["kind"]) == ["outliers", "type", "type", "type"]
+
+
+def test_a_few_odd_cells_take_no_linear_factor(few_odd_cells):
+    si.tl.inmf(few_odd_cells, "batch", flavor="linear", n_comps=4)
+    squares = few_odd_cells.obsm["inmf_H"] ** 2
+    assert (squares[::400].sum(axis=0) / squares.sum(axis=0)).max() < 0.5
 
 
 def test_cells_are_not_replicates(adata):

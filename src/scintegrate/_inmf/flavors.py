@@ -28,6 +28,8 @@ class Flavor(ABC):
     gene_selection: ClassVar[str]
     unscaled: ClassVar[list[str]]
     """The kinds of values that are factorised as they are."""
+    relative_cap: ClassVar[float] = np.inf
+    """The most that a cell counts in a fit, in cells of the mean squared norm."""
 
     @abstractmethod
     def shared_genes(self, measured: NDArray[np.bool_]) -> NDArray[np.bool_]:
@@ -94,6 +96,7 @@ class _Linear(_Liger2):
     """For reading programs: they add up in counts and not in logarithms, and a batch multiplies each gene."""
 
     target_sum, gene_selection, unscaled = 1e4, "seurat", ["scaled"]
+    relative_cap = 2.0  # without logarithms, one extreme cell could take a whole factor
 
     def scale(self, moments: Moments, measured: NDArray[np.bool_], assays: NDArray) -> NDArray:
         return levelled_deviation(moments, measured, assays, self.target_sum)

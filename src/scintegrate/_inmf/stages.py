@@ -28,6 +28,8 @@ class Scaled:
     pool: Pool
     release: Callable[[], None]
     """Frees the blocks."""
+    relative_cap: float = np.inf
+    """The most that a cell counts, in cells of the mean squared norm."""
     modules: Sequence[Module] = ()
     """Co-expressed genes, as places among the chosen ones, from which factors may be restarted."""
 
@@ -37,7 +39,8 @@ class Scaled:
         energy = (self.moments.squares * gain.astype(float) ** 2).sum(axis=1)
         if not energy.any():
             raise ValueError("The selected genes have no counts in any cell. Check layer= and mask_var=.")
-        return Problem(int(n_comps), self.moments.n_cells, energy, lam, gain, self.measured, self.shared)
+        cap = self.relative_cap * energy.sum() / self.moments.n_cells.sum()
+        return Problem(int(n_comps), self.moments.n_cells, energy, lam, gain, self.measured, self.shared, cap)
 
 
 @dataclass(frozen=True)

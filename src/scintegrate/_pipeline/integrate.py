@@ -61,10 +61,8 @@ def prepare(counts: Counts, options: Options) -> Iterator[tuple[Input, NDArray[n
         measured = source.counts.measured[:, columns]
         scale = source.kinds.scales(flavor.scale(moments, measured, assays), flavor)
         reader, shared = source.reader, flavor.shared_genes(measured)
-        scaled = Scaled(
-            cells, reader.batches, assays, measured, shared, moments, scale, reader.pool, reader.release, modules
-        )
-        yield source, columns, scaled
+        scaled = Scaled(cells, reader.batches, assays, measured, shared, moments, scale, reader.pool, reader.release)
+        yield source, columns, replace(scaled, relative_cap=flavor.relative_cap, modules=modules)
 
 
 def _model(

@@ -99,6 +99,8 @@ class Problem:
     measured: NDArray[np.bool_]
     shared: NDArray[np.bool_]
     """Genes on which W may differ from zero."""
+    cell_cap: float = np.inf
+    """A cell whose squared norm is larger is weighted down to count as one of this."""
     earlier: Sums | None = None
     """The sums of the last batches, whose cells are gone. Their H and V stay as they are."""
     hold_shared: bool = False
@@ -115,6 +117,10 @@ class Problem:
         for gene in np.flatnonzero(self.shared):
             groups.setdefault(self.measured[:, gene].tobytes(), []).append(int(gene))
         return [(np.frombuffer(batches, bool), np.array(genes)) for batches, genes in groups.items()]
+
+    def cell_weights(self, squared_norms: NDArray[np.float64]) -> NDArray[np.float64]:
+        """Return the cells' weights in the objective."""
+        return 1 / np.maximum(squared_norms / self.cell_cap, 1)
 
     def loadings(self, factors: Factors, batch: int) -> tuple[Table, Table]:
         """Return `W + V_i` on the measured genes, and the Gram matrix of the batch's problem in H."""

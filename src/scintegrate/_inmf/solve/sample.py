@@ -3,6 +3,7 @@
 Cells are drawn one by one, so the order of a file does not matter. A third of the draws is spread evenly over the
 cells, a third evenly over the batches, and a third by a cell's squared norm, which is large where a cell expresses
 genes that few others do. Each drawn cell is weighted by one over its chance, so the objective stays unbiased.
+Any weights that the problem gives its cells are folded into the rows too.
 """
 
 from collections import defaultdict
@@ -37,13 +38,15 @@ class _Draw(Job):
         rng = np.random.default_rng([self.seed, first := int(block.cells[0])])
         parts = []
         for place, (indptr, genes, values) in block.load():
-            by_norm = squared_norms(indptr, genes, values, gain) / max(self.problem.energy.sum(), 1e-300)
+            norms = squared_norms(indptr, genes, values, gain)
+            say = self.problem.cell_weights(norms)
+            by_norm = say * norms / max(self.problem.energy.sum(), 1e-300)
             chance = np.minimum(1, self.size * (even + by_norm) / 3 + (self.size >= n_cells.sum()))
             allowed = True if self.among is None else self.among[block.cells[place]]
             drawn = np.flatnonzero((rng.random(len(chance)) < chance) & allowed)
             pointers, genes, values = take_rows(indptr, genes, values, drawn)
             lengths = np.diff(pointers)
-            weights = np.repeat((chance[drawn] ** -0.5).astype(np.float32), lengths)
+            weights = np.repeat(((chance / say)[drawn] ** -0.5).astype(np.float32), lengths)
             parts.append((lengths, genes, values * gain.take(genes) * weights))
         lengths, genes, values = map(np.concatenate, zip(*parts, strict=True))
         return first, block.batch, lengths, genes, values
@@ -96,6 +99,5 @@ def draw_sample(
             pointers = indptr[start : start + _BLOCK_CELLS + 1]
             blocks.append(_SampleBlock(pooled, len(pointers) - 1, (pointers, genes, values)))
     measured = problem.measured[representatives]
-    return _SampleCells(blocks, pool), replace(
-        problem, lam=problem.lam[representatives], gain=measured.astype(np.float32), measured=measured
-    )
+    lam, gain = problem.lam[representatives], measured.astype(np.float32)
+    return _SampleCells(blocks, pool), replace(problem, lam=lam, gain=gain, measured=measured, cell_cap=np.inf)

@@ -1,7 +1,7 @@
 """The iNMF loop."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -55,6 +55,8 @@ def iterate(
             len(history) > _WINDOW and tol > 0 and explained - history[-1 - _WINDOW] <= _WINDOW * tol * explained
         )
         if converged or last:
+            if np.isfinite(problem.cell_cap):  # what is stored describes the cells as they are
+                sums, _ = solve_cells(cells, replace(problem, cell_cap=np.inf), factors, TIGHTEST, cold=False)
             return Fit(factors, sums, np.array(history), converged)
         if len(history) > 1 and explained > 0:
             # H need be solved only a little more finely than the fit is moving.

@@ -76,7 +76,11 @@ class _BlockPass(Job):
     def __call__(self, block: Block) -> tuple[Table, Table, float]:
         parts = block.load()
         usage, loadings, gram = solve_block(block, parts, self.problem, self.factors, self.tol, cold=self.cold)
-        A, B = usage.T @ usage, back_project(parts, usage, self.problem.gain[block.batch])
+        weighted, gain = usage, self.problem.gain[block.batch]
+        if np.isfinite(self.problem.cell_cap):
+            norms = np.concatenate([squared_norms(indptr, genes, values, gain) for _, (indptr, genes, values) in parts])
+            weighted = usage * self.problem.cell_weights(norms).astype(np.float32)[:, None]
+        A, B = usage.T @ weighted, back_project(parts, weighted, gain)
         return A, B, explained(loadings, gram, A, B)
 
 
