@@ -33,6 +33,12 @@ def scrambled(matrix):
     return result
 
 
+def stored_zeros(matrix):
+    full = sp.csr_matrix(matrix.toarray() + 1)
+    full.data -= 1
+    return full
+
+
 def frozen(array):
     array.flags.writeable = False
     return array
@@ -46,6 +52,7 @@ IN_MEMORY = {
     "uint16 array": lambda x: sp.csr_array(x, dtype=np.uint16),
     "int64 csc": lambda x: sp.csc_matrix(x, dtype=np.int64),
     "scrambled": scrambled,
+    "stored zeros": stored_zeros,
 }
 FORMS = {"csr": lambda x: x, "csc": sp.csc_matrix, "dense": lambda x: x.toarray()}
 
@@ -53,7 +60,7 @@ FORMS = {"csr": lambda x: x, "csc": sp.csc_matrix, "dense": lambda x: x.toarray(
 @pytest.mark.parametrize("form", IN_MEMORY)
 def test_every_array_type_gives_the_same_answer(counts, form):
     other = embedding(with_matrix(counts, IN_MEMORY[form](counts.X)), **OPTIONS)
-    np.testing.assert_allclose(other, embedding(counts, **OPTIONS), rtol=0, atol=1e-4 if form == "scrambled" else 0)
+    np.testing.assert_array_equal(other, embedding(counts, **OPTIONS))
 
 
 @pytest.mark.usefixtures("no_cache")

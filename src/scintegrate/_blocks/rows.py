@@ -90,18 +90,19 @@ def check_indices(indices: NDArray, limit: int) -> None:
 def checked_rows(
     indptr: NDArray, genes: NDArray, values: NDArray, n_genes: int, first_row: int, keep_nan: bool = False
 ) -> Rows:
-    """Return rows whose values are finite and non-negative, and whose genes are in range and appear once."""
+    """Return rows whose values are finite and positive, and whose genes are in range and appear once."""
     if genes.dtype != np.int32:
         check_indices(genes, n_genes)  # before narrowing hides the fault
     rows = Rows(read_only(indptr - indptr[0], np.int64), read_only(genes, np.int32), read_only(values, np.float32))
-    top_gene, top_bits, ordered = _inspect(rows.indptr, rows.genes.view(np.uint32), rows.values.view(np.uint32))
+    top_gene, top_bits, zeros, ordered = _inspect(rows.indptr, rows.genes.view(np.uint32), rows.values.view(np.uint32))
     if top_gene >= n_genes:
         check_indices(rows.genes, n_genes)
     if top_bits >= _INFINITY_BITS:
         _check_values(rows, first_row, keep_nan)
-    if not ordered and _repeats_a_gene(rows.indptr, rows.genes, n_genes):
+    if zeros or (not ordered and _repeats_a_gene(rows.indptr, rows.genes, n_genes)):
         summed = rows.to_scipy(n_genes)
         summed.sum_duplicates()
+        summed.eliminate_zeros()  # they would change how sums are rounded
         return checked_rows(summed.indptr, summed.indices, summed.data, n_genes, first_row, keep_nan)
     return rows
 
@@ -122,12 +123,14 @@ def _check_values(rows: Rows, first_row: int, keep_nan: bool) -> None:
 
 
 @kernel
-def _inspect(indptr: NDArray, genes: NDArray[np.uint32], bits: NDArray[np.uint32]) -> tuple[int, int, bool]:
+def _inspect(indptr: NDArray, genes: NDArray[np.uint32], bits: NDArray[np.uint32]) -> tuple[int, int, bool, bool]:
     # As unsigned numbers, negative indices and negative, infinite or NaN floats are all larger than any good one.
     top_gene = top_bits = np.uint32(0)
+    least_bits = np.uint32(1)
     for position in range(len(genes)):
         top_gene = max(top_gene, genes[position])
         top_bits = max(top_bits, bits[position])
+        least_bits = min(least_bits, bits[position])
     descents = 0
     for position in range(len(genes) - 1):
         descents += genes[position] >= genes[position + 1]
@@ -135,7 +138,7 @@ def _inspect(indptr: NDArray, genes: NDArray[np.uint32], bits: NDArray[np.uint32
         start = indptr[cell]
         if 0 < start < indptr[cell + 1]:
             descents -= genes[start - 1] >= genes[start]
-    return int(top_gene), int(top_bits), descents == 0
+    return int(top_gene), int(top_bits), bool(least_bits == 0), descents == 0
 
 
 @kernel

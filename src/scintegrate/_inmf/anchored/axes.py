@@ -56,7 +56,7 @@ def _trial_coordinates(
     batches also differ in their types, so dividing by the full ratios would hide markers.
     """
     wholes = fit_gene_effects(sample, np.ones((len(sample.cells), 1), np.float32), measured, None, parameters)
-    sample = sample.divided(np.sqrt(wholes.ratios))
+    sample = sample.weighted(wholes.ratios**-0.5)
     points = sample.project(axes := principal_axes(sample, sample.means, start))
     return axes, fit_coordinates(points, sample.batches, np.zeros(len(measured), int), parameters).of(points, 0)
 

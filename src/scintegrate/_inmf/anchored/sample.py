@@ -46,33 +46,28 @@ class UnitRowSample:
     pool: Pool
 
     def weighted(self, gene_weights: NDArray) -> "UnitRowSample":
-        """Return the rows times these weights, at unit length."""
-        weights = gene_weights.astype(np.float32)
+        """Return the rows times these weights, or times their batch's row of them, at unit length."""
+        weights, ones = gene_weights.astype(np.float32), np.ones(self.n_genes, np.float32)
 
-        def convert(indptr: NDArray, genes: NDArray, values: NDArray) -> NDArray:
-            lengths = np.sqrt(squared_norms(indptr, genes, values, weights))
-            inverses = (1 / np.where(lengths > 0, lengths, np.inf)).astype(np.float32)
-            return values * weights.take(genes) * np.repeat(inverses, np.diff(indptr))
+        def convert(indptr: NDArray, genes: NDArray, values: NDArray, batches: NDArray) -> NDArray:
+            counts = np.diff(indptr)
+            places = genes if weights.ndim == 1 else np.repeat(batches * self.n_genes, counts) + genes
+            values = values * weights.take(places)
+            values.flags.writeable = False  # as the blocks' arrays are, so that one compiled kernel serves both
+            lengths = np.sqrt(squared_norms(indptr, genes, values, ones))
+            return values * np.repeat((1 / np.where(lengths > 0, lengths, np.inf)).astype(np.float32), counts)
 
         return self._converted(convert)
 
-    def divided(self, ratios: NDArray) -> "UnitRowSample":
-        """Return the rows over their batch's `ratios`, at unit length."""
-        indptr, genes, values = self.rows
-        divisors = ratios.astype(np.float32)[np.repeat(self.batches.astype(np.int32), np.diff(indptr)), genes]
-        values = np.divide(values, divisors, out=divisors)
-        values.flags.writeable = False
-        return replace(self, rows=(indptr, genes, values)).weighted(np.ones(self.n_genes))
-
     def square_roots(self, scale: NDArray, offset: float) -> "UnitRowSample":
         """Return unit rows of square roots, from rows of E. Logarithms would hide the ratios of abundant genes."""
-        plain = self._converted(lambda _, genes, values: values * scale.take(genes))
+        plain = self._converted(lambda _, genes, values, __: values * scale.take(genes))
         if plain.rows[2].max(initial=0) <= _LARGEST_LOGARITHM:
-            plain = plain._converted(lambda _, genes, values: np.expm1(values))
+            plain = plain._converted(lambda _, genes, values, __: np.expm1(values))
         mean, square = plain.moments.sum(axis=0).T / len(self.cells)
         deviation = np.sqrt((square - mean**2).clip(0))
         spread = (deviation + offset * np.median(deviation) + 1e-3 * mean).astype(np.float32).clip(1e-30)
-        plain = plain._converted(lambda _, genes, values: np.sqrt(values / spread.take(genes)))
+        plain = plain._converted(lambda _, genes, values, __: np.sqrt(values / spread.take(genes)))
         return plain.weighted(np.ones(len(scale)))
 
     def of_batches(self, batches: NDArray[np.intp]) -> "UnitRowSample":
@@ -143,14 +138,14 @@ class UnitRowSample:
 
         return reduce(iadd, self.pool.map(sums, self._parts))[:, :width]
 
-    def _converted(self, convert: Callable[[NDArray, NDArray, NDArray], NDArray]) -> "UnitRowSample":
+    def _converted(self, convert: Callable[[NDArray, NDArray, NDArray, NDArray], NDArray]) -> "UnitRowSample":
         converted = np.empty_like(self.rows[2])
 
         def fill(part: slice) -> None:
             indptr, genes, values = self._rows_of(part)
             stored, indptr = slice(indptr[0], indptr[-1]), indptr - indptr[0]
             indptr.flags.writeable = False
-            converted[stored] = convert(indptr, genes[stored], values[stored])
+            converted[stored] = convert(indptr, genes[stored], values[stored], self.batches[part])
 
         self.pool.each(fill, self._parts)
         converted.flags.writeable = False
