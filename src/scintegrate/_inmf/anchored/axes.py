@@ -52,7 +52,7 @@ def _trial_coordinates(
 ) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
     """Return the axes within batches, and the cells on them, with the batches' genes brought halfway to one level.
 
-    A strong effect, as between cells and nuclei, turns the differences between types, which no shift undoes. But whole
+    A strong effect, as of an unlike protocol, turns the differences between types, which no shift undoes. But whole
     batches also differ in their types, so dividing by the full ratios would hide markers.
     """
     wholes = fit_gene_effects(sample, np.ones((len(sample.cells), 1), np.float32), measured, None, parameters)

@@ -1,4 +1,4 @@
-"""Where the anchors start for a batch that is distorted, as between cells and nuclei, or between species.
+"""Where the anchors start for a batch that is distorted, as between species or very unlike protocols.
 
 Anchors find their way from nearby. Where no one shift brings a batch's populations near their counterparts, they would
 settle on a few and leave the rest apart. Such a batch starts where the trial put it. Others do not, because the trial
