@@ -127,4 +127,5 @@ def corrected_axes(
     offsets = np.where(measured, sample.means * (1 - 1 / ratios), -effects.expected * weights)
     mean = np.average(np.where(measured, sample.means, -offsets), axis=0, weights=sample.sizes).astype(np.float32)
     axes = principal_axes(sample, offsets, trial.axes)
-    return weights, axes, mean, TrialPopulations.of(sample.project(axes), sample.batches, trial.membership)
+    populations = TrialPopulations.of(sample.project(axes), sample.batches, trial.membership, effects.sizes)
+    return weights, axes, mean, populations

@@ -26,9 +26,8 @@ class TrialPopulations:
     means: NDArray[np.float32]
 
     @classmethod
-    def of(cls, projections: NDArray, batches: NDArray, membership: NDArray) -> "TrialPopulations":
-        """Average a sample's cells."""
-        sizes = group_sums(membership, batches) + np.float32(1e-6)
+    def of(cls, projections: NDArray, batches: NDArray, membership: NDArray, sizes: NDArray) -> "TrialPopulations":
+        """Average a sample's cells. `sizes` are each batch's sums of `membership`."""
         sums = np.array([membership[rows].T @ projections[rows] for _, rows in group_chunks(batches, len(batches))])
         return cls(sizes, sums / sizes[..., None])
 

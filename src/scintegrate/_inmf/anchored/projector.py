@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from ..._numerics.products import padded
 from ..solve.problem import Block, Problem
-from ..solve.steps import back_project, project, squared_norms
+from ..solve.steps import back_project, block_squared_norms, project
 
 
 def orthonormal_basis(table: NDArray) -> NDArray[np.float32]:
@@ -46,9 +46,7 @@ class Projector:
         if coverage < 1:  # least squares on the genes that were measured
             whole, ridge = basis.T @ basis, self.coverage_ridge
             table = table @ np.linalg.pinv((1 - ridge) * table.T @ table + ridge * coverage * whole, 1e-6) @ whole
-        lengths = np.sqrt(
-            np.concatenate([squared_norms(rows[0], rows[1], rows[2], gain) for _, rows in parts]) / coverage
-        )
+        lengths = np.sqrt(block_squared_norms(parts, gain) / coverage)
         weights = (1 / np.where(lengths > 0, lengths, np.inf)).astype(np.float32)[:, None]
         projected = project(parts, padded(table), gain, len(weights))[:, : basis.shape[1]] * weights
         if coverage < 1:

@@ -35,6 +35,11 @@ def squared_norms(indptr: NDArray, genes: NDArray, values: NDArray, gain: NDArra
     return norms
 
 
+def block_squared_norms(parts: Sequence, gain: NDArray[np.float32]) -> NDArray[np.float64]:
+    """Return the squared length of each row of E, for a loaded block."""
+    return np.concatenate([squared_norms(indptr, genes, values, gain) for _, (indptr, genes, values) in parts])
+
+
 def project(parts: Sequence, table: Table, gain: NDArray[np.float32], n_cells: int) -> Table:
     """Return `E @ table` for a loaded block."""
     scaled, out = aligned_zeros(*table.shape), np.zeros((n_cells, table.shape[1]), np.float32)
@@ -78,8 +83,7 @@ class _BlockPass(Job):
         usage, loadings, gram = solve_block(block, parts, self.problem, self.factors, self.tol, cold=self.cold)
         weighted, gain = usage, self.problem.gain[block.batch]
         if np.isfinite(self.problem.cell_cap):
-            norms = np.concatenate([squared_norms(indptr, genes, values, gain) for _, (indptr, genes, values) in parts])
-            weighted = usage * self.problem.cell_weights(norms).astype(np.float32)[:, None]
+            weighted = usage * self.problem.cell_weights(block_squared_norms(parts, gain)).astype(np.float32)[:, None]
         A, B = usage.T @ weighted, back_project(parts, weighted, gain)
         return A, B, explained(loadings, gram, A, B)
 
