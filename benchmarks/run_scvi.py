@@ -1,6 +1,6 @@
 """Run scVI, in an environment that has scvi-tools: python benchmarks/run_scvi.py COUNTS.h5ad
 
-Writes COUNTS.scvi.npz. Settings are those of scvi-tools' tutorial on integration.
+Writes COUNTS.scvi.npz. It has 2 layers, 30 dimensions and a negative binomial, on 2,000 variable genes.
 """
 
 import sys
